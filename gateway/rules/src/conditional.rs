@@ -1,0 +1,54 @@
+//! Answering a client's validators from a full response (RFC 9110 section 13).
+
+use http::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
+use http::{HeaderMap, HeaderName, StatusCode};
+
+use crate::fields::members;
+use crate::freshness::date;
+
+pub fn is_not_modified(request: &HeaderMap, status: StatusCode, response: &HeaderMap) -> bool {
+    if status != StatusCode::OK {
+        return false;
+    }
+    if request.contains_key(IF_NONE_MATCH) {
+        let current = response.get(ETAG).map(|etag| opaque(etag.as_bytes()));
+        return members(request, &IF_NONE_MATCH)
+            .any(|etag| etag == b"*" || Some(opaque(etag)) == current);
+    }
+    date(request, &IF_MODIFIED_SINCE).is_some_and(|since| {
+        date(response, &LAST_MODIFIED).is_some_and(|modified| modified <= since)
+    })
+}
+
+/// Whether a field describes the body, which a 304 does not have (section 15.4.5).
+pub fn describes_body(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "content-type" | "content-length" | "content-encoding" | "content-language"
+    )
+}
+
+fn opaque(etag: &[u8]) -> &[u8] {
+    etag.strip_prefix(b"W/").unwrap_or(etag)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::headers;
+
+    #[test]
+    fn entity_tags_compare_weakly_and_outrank_dates() {
+        let noon = "Mon, 04 Jan 2027 12:00:00 GMT";
+        let response = headers(&[("etag", "W/\"1\""), ("last-modified", noon)]);
+        let check = |request| is_not_modified(&headers(request), StatusCode::OK, &response);
+        assert!(check(&[("if-none-match", "\"0\", \"1\"")]));
+        assert!(check(&[("if-modified-since", "Mon, 04 Jan 2027 12:00:00 GMT")]));
+        assert!(!check(&[("if-modified-since", "Mon, 04 Jan 2027 11:59:59 GMT")]));
+        assert!(!check(&[
+            ("if-none-match", "\"2\""),
+            ("if-modified-since", "Mon, 04 Jan 2027 12:00:00 GMT")
+        ]));
+        assert!(!check(&[]));
+    }
+}
