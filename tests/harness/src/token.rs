@@ -15,7 +15,7 @@ pub fn signed(claims: Value) -> String {
 }
 
 pub fn signed_with(secret: &str, claims: Value) -> String {
-    let key = EncodingKey::from_secret(secret.as_bytes());
+    let key = EncodingKey::from_secret(secret.as_bytes()).expect("a secret");
     jsonwebtoken::encode(&Header::default(), &claims, &key).expect("claims can be signed")
 }
 

@@ -1,0 +1,225 @@
+//! A stored response, and its form in Redis.
+//!
+//! A value is `KG`, a format byte, an 8-byte checksum, a postcard-encoded head, and the body.
+
+use std::time::Duration;
+
+use arc_swap::ArcSwapOption;
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use keygate_rules::fields::is_replayable;
+use keygate_rules::key::Key;
+use keygate_rules::storable::Terms;
+use keygate_rules::vary::Audience;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::clock::{Deadline, Moment};
+use crate::coherence::Provenance;
+
+const MAGIC: &[u8; 2] = b"KG";
+const FORMAT: u8 = 1;
+pub const PREAMBLE_BYTES: usize = 11;
+
+/// Tells one value from another without reading them whole.
+pub type Preamble = [u8; PREAMBLE_BYTES];
+
+pub struct Entry {
+    pub status: StatusCode,
+    pub headers: Box<[(HeaderName, HeaderValue)]>,
+    pub body: Bytes,
+    pub audience: Audience,
+    pub provenance: Provenance,
+    pub expires: Moment,
+    age_at_expiry: Duration,
+    /// How long the link on which Redis tracks this entry's key is known to be alive.
+    pub tracking: ArcSwapOption<Deadline>,
+    /// The headers and the body are slices of it.
+    value: Bytes,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Head<'a> {
+    status: u16,
+    #[serde(borrow)]
+    headers: Vec<(&'a str, &'a [u8])>,
+    audience: Audience,
+    provenance: Provenance,
+    age: Duration,
+    remaining: Duration,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Unreadable {
+    /// Written by another release, which may still want it.
+    OtherFormat,
+    Corrupt,
+}
+
+/// A response that is ready to be stored.
+pub struct Draft<'a> {
+    pub status: StatusCode,
+    pub headers: &'a HeaderMap,
+    pub body: &'a [Bytes],
+    pub terms: Terms,
+    pub provenance: Provenance,
+    pub arrived: Moment,
+}
+
+impl Entry {
+    /// Goes through the stored form, which also frees the connection's buffers from the entry.
+    pub fn new(key: &Key, draft: Draft<'_>) -> Result<Self, Unreadable> {
+        let replayable = draft.headers.iter().filter(|(name, _)| is_replayable(name));
+        let remaining = draft.terms.freshness.remaining;
+        let head = Head {
+            status: draft.status.as_u16(),
+            headers: replayable.map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
+            audience: draft.terms.audience,
+            provenance: draft.provenance,
+            age: draft.terms.freshness.age,
+            remaining,
+        };
+        let head = postcard::to_stdvec(&head).map_err(|_| Unreadable::Corrupt)?;
+        let length = PREAMBLE_BYTES + head.len() + draft.body.iter().map(Bytes::len).sum::<usize>();
+        let mut value = Vec::with_capacity(length);
+        value.resize(PREAMBLE_BYTES, 0);
+        value.extend_from_slice(&head);
+        draft.body.iter().for_each(|chunk| value.extend_from_slice(chunk));
+        let preamble = preamble(key, &value[PREAMBLE_BYTES..]);
+        value[..PREAMBLE_BYTES].copy_from_slice(&preamble);
+        Self::parse(value.into(), draft.arrived, remaining)
+    }
+
+    /// `remaining` is the key's time to live at `asked`. It gives the age with no wall clock read.
+    pub fn decode(key: &Key, value: Bytes, asked: Moment, remaining: Duration) -> Result<Self, Unreadable> {
+        let (found, rest) = value.split_first_chunk::<PREAMBLE_BYTES>().ok_or(Unreadable::Corrupt)?;
+        if found.starts_with(MAGIC) && found[MAGIC.len()] != FORMAT {
+            return Err(Unreadable::OtherFormat);
+        }
+        if *found != preamble(key, rest) {
+            return Err(Unreadable::Corrupt);
+        }
+        Self::parse(value, asked, remaining)
+    }
+
+    fn parse(value: Bytes, asked: Moment, remaining: Duration) -> Result<Self, Unreadable> {
+        let (head, body) = postcard::take_from_bytes::<Head<'_>>(&value[PREAMBLE_BYTES..]).map_err(|_| Unreadable::Corrupt)?;
+        let header = |(name, line): (&str, &[u8])| {
+            Some((name.parse().ok()?, HeaderValue::from_maybe_shared(value.slice_ref(line)).ok()?))
+        };
+        // Someone extended the key's life, and its age is lost.
+        if remaining > head.remaining + Duration::from_secs(1) {
+            return Err(Unreadable::Corrupt);
+        }
+        Ok(Self {
+            status: StatusCode::from_u16(head.status).map_err(|_| Unreadable::Corrupt)?,
+            headers: head.headers.into_iter().map(header).collect::<Option<_>>().ok_or(Unreadable::Corrupt)?,
+            body: value.slice_ref(body),
+            audience: head.audience,
+            provenance: head.provenance,
+            expires: asked + remaining,
+            age_at_expiry: head.age + head.remaining,
+            tracking: ArcSwapOption::empty(),
+            value,
+        })
+    }
+
+    pub fn value(&self) -> &[u8] {
+        &self.value
+    }
+
+    pub fn age(&self, now: Moment) -> Duration {
+        self.age_at_expiry.saturating_sub(self.expires.since(now))
+    }
+
+    /// The bytes that the entry holds on to, with L1's own bookkeeping.
+    pub fn weight(&self) -> usize {
+        const BOOKKEEPING: usize = 400;
+        BOOKKEEPING + size_of::<Self>() + self.value.len() + size_of_val(&*self.headers) + 8 * self.provenance.tag_count()
+    }
+}
+
+/// Seeded by the key, so that a value copied to another key reads as corrupt.
+fn preamble(key: &Key, rest: &[u8]) -> Preamble {
+    let mut preamble = [FORMAT; PREAMBLE_BYTES];
+    preamble[..2].copy_from_slice(MAGIC);
+    preamble[3..].copy_from_slice(&xxh3_64_with_seed(rest, key.short()).to_le_bytes());
+    preamble
+}
+
+#[cfg(test)]
+mod tests {
+    use keygate_rules::digest::Parts;
+    use keygate_rules::freshness::Arrival;
+    use keygate_rules::policy::Policy;
+    use keygate_rules::storable::Exchange;
+    use keygate_rules::vary::Asker;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::coherence::Stamp;
+
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    fn key(name: &str) -> Key {
+        Parts::new().part(name).digest()
+    }
+
+    fn value(body: &[u8]) -> Vec<u8> {
+        let lines = [("cache-control", "max-age=70"), ("age", "10"), ("x-ratelimit-remaining", "9"), ("x-empty", "")];
+        let headers = &lines.map(|(name, line)| (name.parse().unwrap(), line.parse().unwrap())).into_iter().collect();
+        let exchange = Exchange {
+            asker: Asker { headers: &HeaderMap::new(), user: None },
+            status: StatusCode::OK,
+            response: headers,
+            arrival: Arrival { at: std::time::UNIX_EPOCH, delay: Duration::ZERO },
+            plugin_ttl: None,
+        };
+        let draft = Draft {
+            status: StatusCode::OK,
+            headers,
+            body: &[Bytes::copy_from_slice(body)],
+            terms: exchange.terms(&Policy::default()).unwrap(),
+            provenance: Provenance::new(Stamp::default(), None, Vec::new()),
+            arrived: Moment::default(),
+        };
+        Entry::new(&key("a"), draft).unwrap().value().to_vec()
+    }
+
+    fn decode(name: &str, value: Vec<u8>, remaining: Duration) -> Result<Entry, Unreadable> {
+        Entry::decode(&key(name), value.into(), Moment::default(), remaining)
+    }
+
+    #[test]
+    fn the_age_follows_from_the_keys_time_to_live() {
+        let entry = decode("a", value(b""), MINUTE / 4).unwrap();
+        assert_eq!(entry.age(Moment::default()), Duration::from_secs(55));
+        assert_eq!(decode("a", value(b""), MINUTE * 2).err(), Some(Unreadable::Corrupt));
+    }
+
+    #[test]
+    fn another_key_or_format_is_unreadable() {
+        assert_eq!(decode("b", value(b"body"), MINUTE).err(), Some(Unreadable::Corrupt));
+        let mut newer = value(b"body");
+        newer[2] += 1;
+        assert_eq!(decode("a", newer, MINUTE).err(), Some(Unreadable::OtherFormat));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn a_value_reads_back_whole_or_not_at_all(body: Vec<u8>, at: prop::sample::Index, flip in 1..=u8::MAX) {
+            let mut value = value(&body);
+            let entry = decode("a", value.clone(), MINUTE).unwrap();
+            prop_assert_eq!(&entry.body, &body);
+            prop_assert_eq!(Vec::from_iter(entry.headers.iter().map(|(name, _)| name.as_str())), ["cache-control", "x-empty"]);
+
+            let at = at.index(value.len());
+            prop_assert!(decode("a", value[..at].to_vec(), MINUTE).is_err());
+            value[at] ^= flip;
+            prop_assert!(decode("a", value, MINUTE).is_err());
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! The in-process tier.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use keygate_rules::key::Key;
+use moka::Expiry;
+use moka::sync::SegmentedCache;
+
+use super::Entry;
+use crate::clock::Moment;
+
+/// An entry must fit in one segment.
+const SMALLEST_SEGMENT: u64 = 64 << 20;
+const STRIPES: usize = 1 << 14;
+
+pub struct L1 {
+    entries: SegmentedCache<Key, Arc<Entry>, foldhash::quality::RandomState>,
+    segment_bytes: u64,
+    /// Counts Redis's pushes by key, so that one that overtakes an insert is not lost.
+    evictions: Box<[AtomicU64]>,
+}
+
+/// To be taken before the Redis command whose reply is to be inserted.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Fence(u64);
+
+impl L1 {
+    pub fn new(bytes: u64) -> Self {
+        let threads = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        let segments = 1 << (bytes / SMALLEST_SEGMENT).clamp(1, threads).ilog2();
+        let entries = SegmentedCache::builder(segments)
+            .max_capacity(bytes)
+            .weigher(|_, entry: &Arc<Entry>| entry.weight().try_into().unwrap_or(u32::MAX))
+            .expire_after(AtOwnDeadline)
+            .build_with_hasher(Default::default());
+        let evictions = std::iter::repeat_with(AtomicU64::default).take(STRIPES).collect();
+        Self { entries, segment_bytes: bytes / segments as u64, evictions }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
+        self.entries.get(key)
+    }
+
+    pub fn fits(&self, entry: &Entry) -> bool {
+        entry.weight() as u64 <= self.segment_bytes
+    }
+
+    pub fn fence(&self, key: &Key) -> Fence {
+        Fence(self.stripe(key).load(SeqCst))
+    }
+
+    /// Keeps `entry` unless its key has been evicted since `fence`.
+    pub fn insert(&self, key: &Key, entry: Arc<Entry>, fence: Fence) {
+        if self.fits(&entry) && self.fence(key) == fence {
+            self.entries.insert(*key, entry);
+            if self.fence(key) != fence {
+                self.remove(key);
+            }
+        }
+    }
+
+    pub fn remove(&self, key: &Key) {
+        self.entries.invalidate(key);
+    }
+
+    /// Removes the entry, and any that is on its way in.
+    pub fn evict(&self, key: &Key) {
+        self.stripe(key).fetch_add(1, SeqCst);
+        self.remove(key);
+    }
+
+    pub fn evict_all(&self) {
+        for stripe in &self.evictions {
+            stripe.fetch_add(1, SeqCst);
+        }
+        self.entries.invalidate_all();
+    }
+
+    /// The number of entries and their bytes.
+    pub fn usage(&self) -> (u64, u64) {
+        self.entries.run_pending_tasks();
+        (self.entries.entry_count(), self.entries.weighted_size())
+    }
+
+    fn stripe(&self, key: &Key) -> &AtomicU64 {
+        &self.evictions[key.short() as usize % STRIPES]
+    }
+}
+
+/// Frees the memory. Lookups check the deadline themselves, as moka's clock stops in a suspend.
+struct AtOwnDeadline;
+
+impl Expiry<Key, Arc<Entry>> for AtOwnDeadline {
+    fn expire_after_create(&self, _: &Key, entry: &Arc<Entry>, _: Instant) -> Option<Duration> {
+        Some(entry.expires.since(Moment::now()))
+    }
+
+    fn expire_after_update(&self, key: &Key, entry: &Arc<Entry>, now: Instant, _: Option<Duration>) -> Option<Duration> {
+        self.expire_after_create(key, entry, now)
+    }
+}

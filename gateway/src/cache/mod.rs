@@ -1,0 +1,120 @@
+//! The two tiers. Nothing leaves them that has expired or that a purge may have touched.
+
+mod entry;
+mod flight;
+mod l1;
+mod l2;
+mod name;
+mod tracker;
+
+use std::sync::Arc;
+
+use keygate_rules::key::Key;
+use keygate_rules::outcome::Refusal;
+
+use crate::clock::Moment;
+use crate::coherence::{Coherence, Verdict};
+use crate::config::RedisConfig;
+use crate::telemetry::Metrics;
+pub use entry::{Draft, Entry};
+pub use flight::{Duty, Flights, Landing, Role};
+use l1::L1;
+use l2::{L2, Unavailable};
+pub use name::Name;
+use tracker::Tracker;
+
+pub struct Cache {
+    l1: Arc<L1>,
+    l2: Option<L2>,
+    coherence: Arc<Coherence>,
+    pub flights: Arc<Flights>,
+}
+
+pub enum Lookup {
+    Fresh(Arc<Entry>),
+    /// Fresh as far as the purge log goes, but Redis may have deleted it unheard.
+    Untracked(Arc<Entry>),
+    Stale,
+    Absent,
+}
+
+impl Cache {
+    pub async fn start(l1_bytes: u64, redis: Option<&RedisConfig>, coherence: Arc<Coherence>, metrics: Arc<Metrics>) -> Self {
+        let l1 = Arc::new(L1::new(l1_bytes));
+        let l2 = match redis {
+            Some(redis) => {
+                let tracker = Tracker::start(redis.server.clone(), l1.clone()).await;
+                Some(L2 { tracker, timeout: redis.timeout, metrics })
+            }
+            None => None,
+        };
+        Self { l1, l2, coherence, flights: Flights::new() }
+    }
+
+    pub fn in_l1(&self, key: &Key, now: Moment) -> Lookup {
+        let Some(entry) = self.l1.get(key) else { return Lookup::Absent };
+        match self.coherence.judge(&entry.provenance, now) {
+            Verdict::Unknown => Lookup::Absent,
+            Verdict::Purged => {
+                self.l1.remove(key);
+                Lookup::Absent
+            }
+            Verdict::Valid if now < entry.expires && self.is_tracked(&entry, now) => Lookup::Fresh(entry),
+            Verdict::Valid if now < entry.expires => Lookup::Untracked(entry),
+            Verdict::Valid | Verdict::SoftPurged => Lookup::Stale,
+        }
+    }
+
+    /// Promotes the entry to L1.
+    pub async fn in_l2(&self, name: &Name) -> Option<Arc<Entry>> {
+        let l2 = self.l2.as_ref().filter(|_| self.coherence.holds_lease(Moment::now()))?;
+        let fence = self.l1.fence(&name.key);
+        let entry = Arc::new(l2.load(name).await.ok()??);
+        self.is_servable(&entry, Moment::now()).then(|| {
+            self.l1.insert(&name.key, entry.clone(), fence);
+            entry
+        })
+    }
+
+    /// Has Redis track an L1 entry again, on a new link. Returns whether it may be served.
+    pub async fn retrack(&self, name: &Name, entry: &Entry) -> bool {
+        let Some(l2) = &self.l2 else { return true };
+        let confirmed = l2.confirm(name, entry).await;
+        if matches!(confirmed, Ok(false)) {
+            self.l1.remove(&name.key);
+        }
+        confirmed.unwrap_or(false) && self.is_servable(entry, Moment::now())
+    }
+
+    pub async fn store(&self, name: &Name, entry: &Arc<Entry>) -> Result<(), Refusal> {
+        match self.coherence.judge(&entry.provenance, Moment::now()) {
+            Verdict::Valid => {}
+            Verdict::Unknown => return Err(Refusal::NoLease),
+            Verdict::Purged | Verdict::SoftPurged => return Err(Refusal::Purged),
+        }
+        match &self.l2 {
+            Some(l2) => l2.store(name, entry).await.map_err(|Unavailable| Refusal::StoreFailed)?,
+            None if !self.l1.fits(entry) => return Err(Refusal::TooLarge),
+            None => {}
+        }
+        let fence = self.l1.fence(&name.key);
+        // Redis tracks only keys that were read.
+        if self.l1.fits(entry) && self.retrack(name, entry).await {
+            self.l1.insert(&name.key, entry.clone(), fence);
+        }
+        Ok(())
+    }
+
+    pub fn is_servable(&self, entry: &Entry, now: Moment) -> bool {
+        now < entry.expires && self.coherence.judge(&entry.provenance, now) == Verdict::Valid
+    }
+
+    /// The number of entries in L1 and their bytes.
+    pub fn l1_usage(&self) -> (u64, u64) {
+        self.l1.usage()
+    }
+
+    fn is_tracked(&self, entry: &Entry, now: Moment) -> bool {
+        self.l2.is_none() || entry.tracking.load().as_ref().is_some_and(|link| link.is_ahead_of(now))
+    }
+}

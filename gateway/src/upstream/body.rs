@@ -1,0 +1,78 @@
+//! Bodies that stream through, and time out when they stall.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio::time::Sleep;
+
+use super::Failure;
+use crate::clock::{Deadline, Moment};
+use crate::respond::BoxError;
+
+/// A client's body. Each frame restarts the upstream's timeout, so a long upload is no stall.
+pub struct Upload {
+    pub body: Option<Incoming>,
+    pub timeout: Duration,
+    pub deadline: Arc<Deadline>,
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = hyper::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(body).poll_frame(context));
+        self.deadline.set(Moment::now() + self.timeout);
+        Poll::Ready(frame)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.as_ref().is_none_or(Incoming::is_end_stream)
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+    }
+}
+
+/// An upstream's body.
+pub struct Download {
+    body: Incoming,
+    /// The longest pause between frames.
+    timeout: Option<Duration>,
+    stall: Option<Pin<Box<Sleep>>>,
+}
+
+impl Download {
+    pub fn new(body: Incoming, timeout: Option<Duration>) -> Self {
+        Self { body, timeout, stall: None }
+    }
+}
+
+impl Body for Download {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
+            self.stall = None;
+            return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
+        }
+        let Some(timeout) = self.timeout else { return Poll::Pending };
+        ready!(self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout))).as_mut().poll(context));
+        Poll::Ready(Some(Err(Failure::Timeout.into())))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
