@@ -1,1 +1,58 @@
-fn main() {}
+//! The project's tasks, run as `cargo xtask NAME`.
+
+mod bench;
+mod cargo;
+mod command;
+mod demo;
+mod install;
+mod plugins;
+mod stop;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(about, bin_name = "cargo xtask")]
+enum Task {
+    /// Run the catalogue example behind keygate, and show what is cached and purged
+    Demo {
+        /// Exit after the tour instead of staying up
+        #[arg(long)]
+        once: bool,
+    },
+    /// Install what the tests need, run them, and run the demo
+    Test {
+        /// Passed on to `cargo test`
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Measure keygate beside HAProxy and nginx
+    Bench(bench::Options),
+    /// Build the plugins into target/plugins
+    Plugins,
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Demo { once } => demo::run(once),
+        // As typed, since clap drops a leading `--`, which `cargo test` needs.
+        Task::Test { .. } => test(std::env::args_os().skip(2)),
+        Task::Bench(options) => bench::run(&options),
+        Task::Plugins => plugins::build(),
+    };
+    if let Err(error) = outcome {
+        eprintln!("error: {error:#}");
+        return ExitCode::FAILURE;
+    }
+    ExitCode::SUCCESS
+}
+
+fn test(arguments: impl Iterator<Item = OsString>) -> Result<()> {
+    install::ensure(&[install::REDIS])?;
+    plugins::build()?;
+    command::run(cargo::command().args(["test", "--workspace"]).args(arguments))?;
+    demo::run(true)
+}
