@@ -56,7 +56,9 @@ impl Freshness {
     }
 
     fn of(lifetime: Duration, age: Duration) -> Self {
-        Self { age, remaining: lifetime.saturating_sub(age) }
+        // The most that `max-age` can say. `Expires` or a plugin could overflow a deadline.
+        const LONGEST: Duration = Duration::from_secs(1 << 31);
+        Self { age, remaining: lifetime.saturating_sub(age).min(LONGEST) }
     }
 
     pub(crate) fn capped(self, cap: Option<Duration>) -> Self {

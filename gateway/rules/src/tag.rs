@@ -22,7 +22,7 @@ impl Tag {
 
     /// Blind to case, as many upstreams are: a purge of too much only costs a miss.
     pub fn named(name: impl AsRef<[u8]>) -> Self {
-        Self::of("tag", name.as_ref().to_ascii_lowercase())
+        Self::of("tag", String::from_utf8_lossy(name.as_ref()).to_lowercase())
     }
 
     /// Every host, query, scope and variant of a path.

@@ -60,7 +60,7 @@ pub enum Unreadable {
 pub struct Draft<'a> {
     pub status: StatusCode,
     pub headers: &'a HeaderMap,
-    pub body: &'a [Bytes],
+    pub body: &'a [u8],
     pub terms: Terms,
     pub provenance: Provenance,
     pub arrived: Moment,
@@ -80,19 +80,21 @@ impl Entry {
             remaining,
         };
         let head = postcard::to_stdvec(&head).map_err(|_| Unreadable::Corrupt)?;
-        let length = PREAMBLE_BYTES + head.len() + draft.body.iter().map(Bytes::len).sum::<usize>();
-        let mut value = Vec::with_capacity(length);
-        value.resize(PREAMBLE_BYTES, 0);
-        value.extend_from_slice(&head);
-        draft.body.iter().for_each(|chunk| value.extend_from_slice(chunk));
+        let mut value = [&[0; PREAMBLE_BYTES], &head[..], draft.body].concat();
         let preamble = preamble(key, &value[PREAMBLE_BYTES..]);
         value[..PREAMBLE_BYTES].copy_from_slice(&preamble);
         Self::parse(value.into(), draft.arrived, remaining)
     }
 
     /// `remaining` is the key's time to live at `asked`. It gives the age with no wall clock read.
-    pub fn decode(key: &Key, value: Bytes, asked: Moment, remaining: Duration) -> Result<Self, Unreadable> {
-        let (found, rest) = value.split_first_chunk::<PREAMBLE_BYTES>().ok_or(Unreadable::Corrupt)?;
+    pub fn decode(
+        key: &Key,
+        value: Bytes,
+        asked: Moment,
+        remaining: Duration,
+    ) -> Result<Self, Unreadable> {
+        let (found, rest) =
+            value.split_first_chunk::<PREAMBLE_BYTES>().ok_or(Unreadable::Corrupt)?;
         if found.starts_with(MAGIC) && found[MAGIC.len()] != FORMAT {
             return Err(Unreadable::OtherFormat);
         }
@@ -103,7 +105,8 @@ impl Entry {
     }
 
     fn parse(value: Bytes, asked: Moment, remaining: Duration) -> Result<Self, Unreadable> {
-        let (head, body) = postcard::take_from_bytes::<Head<'_>>(&value[PREAMBLE_BYTES..]).map_err(|_| Unreadable::Corrupt)?;
+        let (head, body) = postcard::take_from_bytes::<Head<'_>>(&value[PREAMBLE_BYTES..])
+            .map_err(|_| Unreadable::Corrupt)?;
         let header = |(name, line): (&str, &[u8])| {
             Some((name.parse().ok()?, HeaderValue::from_maybe_shared(value.slice_ref(line)).ok()?))
         };
@@ -113,7 +116,12 @@ impl Entry {
         }
         Ok(Self {
             status: StatusCode::from_u16(head.status).map_err(|_| Unreadable::Corrupt)?,
-            headers: head.headers.into_iter().map(header).collect::<Option<_>>().ok_or(Unreadable::Corrupt)?,
+            headers: head
+                .headers
+                .into_iter()
+                .map(header)
+                .collect::<Option<_>>()
+                .ok_or(Unreadable::Corrupt)?,
             body: value.slice_ref(body),
             audience: head.audience,
             provenance: head.provenance,
@@ -135,7 +143,11 @@ impl Entry {
     /// The bytes that the entry holds on to, with L1's own bookkeeping.
     pub fn weight(&self) -> usize {
         const BOOKKEEPING: usize = 400;
-        BOOKKEEPING + size_of::<Self>() + self.value.len() + size_of_val(&*self.headers) + 8 * self.provenance.tag_count()
+        BOOKKEEPING
+            + size_of::<Self>()
+            + self.value.len()
+            + size_of_val(&*self.headers)
+            + 8 * self.provenance.tag_count()
     }
 }
 
@@ -167,8 +179,16 @@ mod tests {
     }
 
     fn value(body: &[u8]) -> Vec<u8> {
-        let lines = [("cache-control", "max-age=70"), ("age", "10"), ("x-ratelimit-remaining", "9"), ("x-empty", "")];
-        let headers = &lines.map(|(name, line)| (name.parse().unwrap(), line.parse().unwrap())).into_iter().collect();
+        let lines = [
+            ("cache-control", "max-age=70"),
+            ("age", "10"),
+            ("x-ratelimit-remaining", "9"),
+            ("x-empty", ""),
+        ];
+        let headers = &lines
+            .map(|(name, line)| (name.parse().unwrap(), line.parse().unwrap()))
+            .into_iter()
+            .collect();
         let exchange = Exchange {
             asker: Asker { headers: &HeaderMap::new(), user: None },
             status: StatusCode::OK,
@@ -179,7 +199,7 @@ mod tests {
         let draft = Draft {
             status: StatusCode::OK,
             headers,
-            body: &[Bytes::copy_from_slice(body)],
+            body,
             terms: exchange.terms(&Policy::default()).unwrap(),
             provenance: Provenance::new(Stamp::default(), None, Vec::new()),
             arrived: Moment::default(),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use keygate_rules::key::Key;
+use keygate_rules::outcome::Tier;
 use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
@@ -31,8 +32,11 @@ pub struct Flight {
 #[derive(Clone)]
 pub enum Landing {
     /// The entry was in the cache after all.
-    Found(Arc<Entry>),
-    Fetched { entry: Arc<Entry>, left: Moment },
+    Found(Arc<Entry>, Tier),
+    Fetched {
+        entry: Arc<Entry>,
+        left: Moment,
+    },
     /// There is nothing that others may have.
     Unshareable,
     /// The leader's client left before the fetch began.
@@ -54,11 +58,19 @@ pub struct Duty {
 
 impl Flights {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { running: Mutex::default(), uncacheable: quick_cache::sync::Cache::new(MAX_UNCACHEABLE) })
+        Arc::new(Self {
+            running: Mutex::default(),
+            uncacheable: quick_cache::sync::Cache::new(MAX_UNCACHEABLE),
+        })
     }
 
     /// Joins the running flight if it is `worth_joining`, and otherwise takes its place.
-    pub fn board(self: &Arc<Self>, key: Key, provenance: Provenance, worth_joining: impl FnOnce(&Flight) -> bool) -> Role {
+    pub fn board(
+        self: &Arc<Self>,
+        key: Key,
+        provenance: Provenance,
+        worth_joining: impl FnOnce(&Flight) -> bool,
+    ) -> Role {
         let mut running = self.running.lock();
         if let Some(flight) = running.get(&key).filter(|flight| worth_joining(flight)) {
             return Role::Wait(flight.clone());

@@ -97,7 +97,13 @@ impl Expiry<Key, Arc<Entry>> for AtOwnDeadline {
         Some(entry.expires.since(Moment::now()))
     }
 
-    fn expire_after_update(&self, key: &Key, entry: &Arc<Entry>, now: Instant, _: Option<Duration>) -> Option<Duration> {
+    fn expire_after_update(
+        &self,
+        key: &Key,
+        entry: &Arc<Entry>,
+        now: Instant,
+        _: Option<Duration>,
+    ) -> Option<Duration> {
         self.expire_after_create(key, entry, now)
     }
 }

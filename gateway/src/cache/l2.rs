@@ -70,7 +70,11 @@ impl L2 {
         Ok(same)
     }
 
-    async fn ask<T: FromRedisValue>(&self, session: &Session, commands: &Pipeline) -> Result<T, Unavailable> {
+    async fn ask<T: FromRedisValue>(
+        &self,
+        session: &Session,
+        commands: &Pipeline,
+    ) -> Result<T, Unavailable> {
         let mut connection = session.link.connection.clone();
         match tokio::time::timeout(self.timeout, commands.query_async(&mut connection)).await {
             Ok(Ok(reply)) => Ok(reply),

@@ -10,18 +10,22 @@ mod tracker;
 use std::sync::Arc;
 
 use keygate_rules::key::Key;
-use keygate_rules::outcome::Refusal;
+use keygate_rules::outcome::{Miss, Refusal};
+use keygate_rules::vary::Asker;
 
 use crate::clock::Moment;
 use crate::coherence::{Coherence, Verdict};
 use crate::config::RedisConfig;
 use crate::telemetry::Metrics;
 pub use entry::{Draft, Entry};
-pub use flight::{Duty, Flights, Landing, Role};
+pub use flight::{Duty, Flight, Flights, Landing, Role};
 use l1::L1;
 use l2::{L2, Unavailable};
 pub use name::Name;
 use tracker::Tracker;
+
+/// A variant has variants of its own only if the upstream changes its `Vary`.
+const MAX_VARIANT_DEPTH: usize = 4;
 
 pub struct Cache {
     l1: Arc<L1>,
@@ -39,7 +43,12 @@ pub enum Lookup {
 }
 
 impl Cache {
-    pub async fn start(l1_bytes: u64, redis: Option<&RedisConfig>, coherence: Arc<Coherence>, metrics: Arc<Metrics>) -> Self {
+    pub async fn start(
+        l1_bytes: u64,
+        redis: Option<&RedisConfig>,
+        coherence: Arc<Coherence>,
+        metrics: Arc<Metrics>,
+    ) -> Self {
         let l1 = Arc::new(L1::new(l1_bytes));
         let l2 = match redis {
             Some(redis) => {
@@ -51,6 +60,26 @@ impl Cache {
         Self { l1, l2, coherence, flights: Flights::new() }
     }
 
+    /// Leaves `key` at the place of the asker's variant, as far as L1 can tell.
+    pub fn variant_in_l1(
+        &self,
+        key: &mut Key,
+        asker: Asker<'_>,
+        now: Moment,
+    ) -> Result<Arc<Entry>, Miss> {
+        let mut miss = Miss::UriMiss;
+        for _ in 0..MAX_VARIANT_DEPTH {
+            match self.in_l1(key, now) {
+                Lookup::Fresh(entry) if entry.audience.includes(asker) => return Ok(entry),
+                Lookup::Fresh(entry) => *key = entry.audience.variant_key(key, asker),
+                Lookup::Stale => return Err(Miss::Stale),
+                Lookup::Untracked(_) | Lookup::Absent => break,
+            }
+            miss = Miss::VaryMiss;
+        }
+        Err(miss)
+    }
+
     pub fn in_l1(&self, key: &Key, now: Moment) -> Lookup {
         let Some(entry) = self.l1.get(key) else { return Lookup::Absent };
         match self.coherence.judge(&entry.provenance, now) {
@@ -59,7 +88,9 @@ impl Cache {
                 self.l1.remove(key);
                 Lookup::Absent
             }
-            Verdict::Valid if now < entry.expires && self.is_tracked(&entry, now) => Lookup::Fresh(entry),
+            Verdict::Valid if now < entry.expires && self.is_tracked(&entry, now) => {
+                Lookup::Fresh(entry)
+            }
             Verdict::Valid if now < entry.expires => Lookup::Untracked(entry),
             Verdict::Valid | Verdict::SoftPurged => Lookup::Stale,
         }
@@ -115,6 +146,7 @@ impl Cache {
     }
 
     fn is_tracked(&self, entry: &Entry, now: Moment) -> bool {
-        self.l2.is_none() || entry.tracking.load().as_ref().is_some_and(|link| link.is_ahead_of(now))
+        self.l2.is_none()
+            || entry.tracking.load().as_ref().is_some_and(|link| link.is_ahead_of(now))
     }
 }

@@ -18,7 +18,10 @@ pub struct Name {
 
 impl Name {
     pub fn new(namespace: &str, route: &str, version: u32, tenant: Option<&str>, key: Key) -> Self {
-        let tenant: String = utf8_percent_encode(tenant.unwrap_or("-"), ESCAPED).flat_map(str::chars).take(MAX_TENANT_CHARS).collect();
+        let tenant: String = utf8_percent_encode(tenant.unwrap_or("-"), ESCAPED)
+            .flat_map(str::chars)
+            .take(MAX_TENANT_CHARS)
+            .collect();
         Self { key, text: format!("{namespace}:{route}:v{version}:{tenant}:{key}") }
     }
 }

@@ -64,7 +64,10 @@ mod tests {
         let mut backlog = Backlog::default();
         backlog.extend([Purge::hard(Tag(1), quiet)]);
         backlog.extend((1..50_000).map(|tag| Purge::hard(Tag(tag), busy)));
-        assert_eq!(backlog.0, HashSet::from_iter([Purge::hard(Tag(1), quiet), Purge::hard(Tag::ALL, busy)]));
+        assert_eq!(
+            backlog.0,
+            HashSet::from_iter([Purge::hard(Tag(1), quiet), Purge::hard(Tag::ALL, busy)])
+        );
     }
 
     #[test]

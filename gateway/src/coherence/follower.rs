@@ -50,7 +50,8 @@ impl Follower {
 
     /// Connects, and reads the log until the node holds a lease.
     pub async fn join(&mut self) -> Result<Link, LinkError> {
-        let (fleet, log, acknowledgements) = (self.fleet.clone(), self.log.clone(), self.acknowledgements.clone());
+        let (fleet, log, acknowledgements) =
+            (self.fleet.clone(), self.log.clone(), self.acknowledgements.clone());
         let on_push = move |push: Push<'_>| match push {
             Push::Changed(key) if key == log.ack_bell.as_bytes() => acknowledgements.notify_one(),
             Push::Changed(key) if key != log.purge_bell.as_bytes() => {}
@@ -81,7 +82,10 @@ impl Follower {
             if stop.is_cancelled() {
                 let purges = self.fleet.queue.lock().purges.len();
                 if purges > 0 {
-                    tracing::error!(purges, "stopping with purges not recorded; their entries last until they expire");
+                    tracing::error!(
+                        purges,
+                        "stopping with purges not recorded; their entries last until they expire"
+                    );
                 }
                 return;
             }
@@ -92,7 +96,8 @@ impl Follower {
 
     async fn follow(&mut self, link: &mut Link, stop: &CancellationToken) -> RedisResult<()> {
         while !stop.is_cancelled() {
-            let (renewal, acknowledged) = (Moment::now() + RENEW_EVERY, self.fleet.mirror.load().position());
+            let (renewal, acknowledged) =
+                (Moment::now() + RENEW_EVERY, self.fleet.mirror.load().position());
             self.sync(link, false).await?;
             if self.fleet.mirror.load().position() != acknowledged {
                 continue;
@@ -156,7 +161,9 @@ impl Follower {
         let mut mirror = self.fleet.mirror.load_full();
         if mirror.position().epoch != reply.head.epoch {
             if self.birth != 0 {
-                tracing::warn!("Redis lost or rewound the purge log; every entry now reads as a miss");
+                tracing::warn!(
+                    "Redis lost or rewound the purge log; every entry now reads as a miss"
+                );
             }
             mirror = Arc::new(Mirror::new(reply.head.epoch));
             self.fleet.mirror.store(mirror.clone());
@@ -173,7 +180,9 @@ impl Follower {
             applied_here: applied.sequence,
             applied_everywhere: self.roster.acknowledged_by_all().min(applied.sequence),
         };
-        self.fleet.progress.send_if_modified(|known| std::mem::replace(known, progress) != progress);
+        self.fleet
+            .progress
+            .send_if_modified(|known| std::mem::replace(known, progress) != progress);
         applied.sequence
     }
 }

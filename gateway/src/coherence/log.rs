@@ -72,8 +72,12 @@ impl Log {
     pub async fn exchange(&self, link: &mut Link, ask: Ask<'_>) -> RedisResult<Reply> {
         let mut call = SYNC.key(&self.state);
         call.key(&self.records).key(&self.purge_bell).key(&self.ack_bell);
-        call.arg(&self.node).arg(ask.beat.map_or_else(|| "leave".to_owned(), |beat| beat.to_string()));
-        call.arg(ask.applied.epoch).arg(super::random_id()).arg(ask.birth).arg(ask.applied.sequence);
+        call.arg(&self.node)
+            .arg(ask.beat.map_or_else(|| "leave".to_owned(), |beat| beat.to_string()));
+        call.arg(ask.applied.epoch)
+            .arg(super::random_id())
+            .arg(ask.birth)
+            .arg(ask.applied.sequence);
         call.arg(LOG_LENGTH).arg(PAGE_LENGTH).arg(ask.dead.len());
         for lease in ask.dead {
             call.arg(&lease.node).arg(&lease.renewal);
@@ -83,13 +87,19 @@ impl Log {
         }
 
         type Raw = (u64, u64, u64, Vec<(String, String)>, Vec<(u64, Vec<u8>)>);
-        let (epoch, birth, sequence, state, tail): Raw = call.invoke_async(&mut link.connection).await?;
-        let leases = state.into_iter().filter(|(field, _)| field.starts_with(LEASE_PREFIX) && *field != self.node);
+        let (epoch, birth, sequence, state, tail): Raw =
+            call.invoke_async(&mut link.connection).await?;
+        let leases = state
+            .into_iter()
+            .filter(|(field, _)| field.starts_with(LEASE_PREFIX) && *field != self.node);
         Ok(Reply {
             head: Stamp { epoch, sequence },
             birth,
             other_leases: leases.map(|(node, renewal)| Lease { node, renewal }).collect(),
-            tail: tail.into_iter().map(|(sequence, record)| (sequence, record::decode(&record))).collect(),
+            tail: tail
+                .into_iter()
+                .map(|(sequence, record)| (sequence, record::decode(&record)))
+                .collect(),
         })
     }
 }

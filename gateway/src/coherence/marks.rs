@@ -81,7 +81,11 @@ impl Marks {
 
     fn set_for(&mut self, reach: Reach, purge: Purge, sequence: u64) {
         let forgotten = if reach == Reach::Everyone { 0 } else { self.forgotten };
-        let book = self.by_reach.entry(reach).or_insert_with(|| Book { marks: HashMap::default(), forgotten, latest: 0 });
+        let book = self.by_reach.entry(reach).or_insert_with(|| Book {
+            marks: HashMap::default(),
+            forgotten,
+            latest: 0,
+        });
         let mark = book.marks.entry(purge.tag).or_insert_with(|| {
             self.count += 1;
             Mark::hard(book.forgotten)
@@ -99,7 +103,9 @@ impl Marks {
 
     /// Trims every book to one size, the largest that frees a quarter of the whole.
     fn forget_old_marks(&mut self) {
-        let kept_at = |size: usize| self.by_reach.values().map(|book| book.marks.len().min(size)).sum::<usize>();
+        let kept_at = |size: usize| {
+            self.by_reach.values().map(|book| book.marks.len().min(size)).sum::<usize>()
+        };
         let mut size = MAX_MARKS;
         while kept_at(size) > MAX_MARKS * 3 / 4 {
             size = size * 7 / 8;
@@ -133,7 +139,8 @@ mod tests {
     fn a_tenants_purge_reaches_that_tenant_and_public_entries() {
         let mut marks = Marks::default();
         marks.set(Purge::hard(Tag(7), BUSY), 1);
-        let reached = |marks: &Marks| [BUSY, QUIET, None].map(|tenant| marks.get(tenant, Tag(7)).hard);
+        let reached =
+            |marks: &Marks| [BUSY, QUIET, None].map(|tenant| marks.get(tenant, Tag(7)).hard);
         assert_eq!(reached(&marks), [1, 0, 1]);
         marks.set(Purge::hard(Tag(7), None), 2);
         assert_eq!(reached(&marks), [2, 2, 2]);
@@ -168,6 +175,9 @@ mod tests {
             marks.set(Purge::hard(Tag(1), Some(TenantId(sequence))), sequence);
             assert!(marks.by_reach.len() <= MAX_AUDIENCES);
         }
-        assert!((1..100_000).all(|sequence| marks.get(Some(TenantId(sequence)), Tag(1)).hard >= sequence));
+        assert!(
+            (1..100_000)
+                .all(|sequence| marks.get(Some(TenantId(sequence)), Tag(1)).hard >= sequence)
+        );
     }
 }

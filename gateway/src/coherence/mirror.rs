@@ -90,7 +90,10 @@ impl Mirror {
         }
         let timeline = self.timeline.lock();
         let settled = timeline.partition_point(|(moment, _)| *moment + settle <= now);
-        Stamp { epoch: self.epoch, sequence: settled.checked_sub(1).map_or(0, |index| timeline[index].1) }
+        Stamp {
+            epoch: self.epoch,
+            sequence: settled.checked_sub(1).map_or(0, |index| timeline[index].1),
+        }
     }
 
     /// Applies the record numbered `sequence`, or with `None` the next.
@@ -121,7 +124,9 @@ impl Mirror {
             return Verdict::Valid;
         }
         let suspects = entry.tags.iter().filter(|tag| self.slot(**tag).load(SeqCst) > clear);
-        let mark = suspects.map(|tag| self.marks.read().get(entry.tenant, *tag)).fold(Mark::default(), Mark::merge);
+        let mark = suspects
+            .map(|tag| self.marks.read().get(entry.tenant, *tag))
+            .fold(Mark::default(), Mark::merge);
         if mark.hard > clear {
             return Verdict::Purged;
         }

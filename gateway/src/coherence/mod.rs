@@ -78,10 +78,20 @@ impl Coherence {
     }
 
     fn start(log: PurgeLog) -> Arc<Self> {
-        let coherence = Arc::new(Self { log, repeats: Mutex::default(), stop: CancellationToken::new(), tasks: TaskTracker::new() });
+        let coherence = Arc::new(Self {
+            log,
+            repeats: Mutex::default(),
+            stop: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+        });
         let repeater = coherence.clone();
         coherence.tasks.spawn(async move {
-            while repeater.stop.run_until_cancelled(tokio::time::sleep(repeats::TICK)).await.is_some() {
+            while repeater
+                .stop
+                .run_until_cancelled(tokio::time::sleep(repeats::TICK))
+                .await
+                .is_some()
+            {
                 repeater.repeat_due(Some(Moment::now()));
             }
         });

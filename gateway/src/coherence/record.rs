@@ -16,7 +16,8 @@ pub fn encode(purges: &[Purge]) -> impl Iterator<Item = Vec<u8>> {
     purges.chunks(PURGES_PER_RECORD).map(|chunk| {
         let mut record = vec![FORMAT];
         for purge in chunk {
-            record.push(u8::from(purge.soft) * SOFT + u8::from(purge.tenant.is_some()) * HAS_TENANT);
+            record
+                .push(u8::from(purge.soft) * SOFT + u8::from(purge.tenant.is_some()) * HAS_TENANT);
             record.extend(purge.tenant.map_or(0, |tenant| tenant.0).to_le_bytes());
             record.extend(purge.tag.0.to_le_bytes());
         }
@@ -26,15 +27,18 @@ pub fn encode(purges: &[Purge]) -> impl Iterator<Item = Vec<u8>> {
 
 /// A record that this release cannot read purges everything.
 pub fn decode(record: &[u8]) -> Vec<Purge> {
-    let purges = match record.split_first().map(|(format, rest)| (*format, rest.as_chunks::<PURGE_BYTES>())) {
-        Some((FORMAT, (purges, []))) => purges.iter().map(decode_purge).collect(),
-        _ => None,
-    };
+    let purges =
+        match record.split_first().map(|(format, rest)| (*format, rest.as_chunks::<PURGE_BYTES>()))
+        {
+            Some((FORMAT, (purges, []))) => purges.iter().map(decode_purge).collect(),
+            _ => None,
+        };
     purges.unwrap_or_else(|| vec![Purge::EVERYTHING])
 }
 
 fn decode_purge(bytes: &[u8; PURGE_BYTES]) -> Option<Purge> {
-    let number = |start: usize| u64::from_le_bytes(std::array::from_fn(|index| bytes[start + index]));
+    let number =
+        |start: usize| u64::from_le_bytes(std::array::from_fn(|index| bytes[start + index]));
     let flags = bytes[0];
     (flags & !(SOFT | HAS_TENANT) == 0).then(|| Purge {
         tag: Tag(number(9)),

@@ -23,7 +23,10 @@ impl Repeats {
     /// Removes what is due by `now`, or with `None` everything.
     pub fn take_due(&mut self, now: Option<Moment>) -> Vec<Purge> {
         let later = now.map(|now| self.0.split_off(&now)).unwrap_or_default();
-        std::mem::replace(&mut self.0, later).into_values().flat_map(|mut backlog| backlog.take()).collect()
+        std::mem::replace(&mut self.0, later)
+            .into_values()
+            .flat_map(|mut backlog| backlog.take())
+            .collect()
     }
 }
 

@@ -25,7 +25,11 @@ impl Roster {
 
     /// The log removes these only if they are still unrenewed.
     pub fn dead(&self, now: Moment) -> Vec<Lease> {
-        self.expiries.iter().filter(|(_, expiry)| **expiry <= now).map(|(lease, _)| lease.clone()).collect()
+        self.expiries
+            .iter()
+            .filter(|(_, expiry)| **expiry <= now)
+            .map(|(lease, _)| lease.clone())
+            .collect()
     }
 
     pub fn next_expiry(&self) -> Option<Moment> {

@@ -21,11 +21,19 @@ impl std::str::FromStr for Claim {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        if name.is_empty() { Err("expected a claim's name, or a JSON Pointer") } else { Ok(Self(name.to_owned())) }
+        if name.is_empty() {
+            Err("expected a claim's name, or a JSON Pointer")
+        } else {
+            Ok(Self(name.to_owned()))
+        }
     }
 }
 
 impl Claim {
+    pub fn subject() -> Self {
+        Self("sub".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -64,6 +72,7 @@ pub struct Identity {
     pub scopes: Option<Scopes>,
     /// As JSON, which is far smaller than the parsed form.
     pub claims: Box<str>,
+    pub claims_digest: Digest,
     pub(super) expires: SystemTime,
     pub(super) signer: Arc<VerifyingKey>,
 }
@@ -76,9 +85,14 @@ impl Identity {
         // Only the upstream can check a token that is bound to a key or a certificate (RFC 7800).
         let complete = tenant.is_some() == names.tenant.is_some() && claims.get("cnf").is_none();
         let realm = format!("{} {}", claims["iss"], claims["aud"]);
-        let scopes = subject.as_ref().filter(|_| complete).map(|subject| Scopes::new(&realm, tenant.as_deref(), subject, &grants));
+        let scopes = subject
+            .as_ref()
+            .filter(|_| complete)
+            .map(|subject| Scopes::new(&realm, tenant.as_deref(), subject, &grants));
         // Clamped far beyond any real expiry, so that the sum cannot overflow.
-        let expiry = Duration::from_secs_f64(claims["exp"].as_f64().unwrap_or(0.0).clamp(0.0, 1e15));
+        let expiry =
+            Duration::from_secs_f64(claims["exp"].as_f64().unwrap_or(0.0).clamp(0.0, 1e15));
+        let json = claims.to_string();
         Self {
             standing: Parts::new().optional(tenant.as_ref()).list(flatten(&permissions)).digest(),
             tenant_id: tenant.as_deref().map(TenantId::new),
@@ -86,7 +100,8 @@ impl Identity {
             subject,
             permissions,
             scopes,
-            claims: claims.to_string().into(),
+            claims_digest: Parts::new().part(&json).digest(),
+            claims: json.into(),
             expires: UNIX_EPOCH + expiry + LEEWAY,
             signer,
         }
@@ -109,14 +124,21 @@ fn grants(claims: &Value, names: &[Claim]) -> (Vec<(String, String)>, Grants) {
     for name in names {
         let granted = name.permissions(claims);
         complete &= granted.is_some();
-        permissions.extend(granted.into_iter().flatten().map(|permission| (name.0.clone(), permission)));
+        permissions
+            .extend(granted.into_iter().flatten().map(|permission| (name.0.clone(), permission)));
     }
     permissions.sort_unstable();
     permissions.dedup();
 
     let all_claims = || {
-        let lasting = claims.as_object().into_iter().flatten().filter(|(name, _)| !VOLATILE.contains(&name.as_str()));
-        Parts::new().list(lasting.flat_map(|(name, value)| [name.clone(), value.to_string()])).digest()
+        let lasting = claims
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| !VOLATILE.contains(&name.as_str()));
+        Parts::new()
+            .list(lasting.flat_map(|(name, value)| [name.clone(), value.to_string()]))
+            .digest()
     };
     let grants = match (names.is_empty(), complete) {
         (true, _) => Grants::NotConfigured(all_claims()),
@@ -131,7 +153,7 @@ fn flatten(permissions: &[(String, String)]) -> impl Iterator<Item = &String> {
 }
 
 /// Fractions are refused, as an integer too large for 64 bits is read as one and loses digits.
-fn identifier(value: &Value) -> Option<String> {
+pub fn identifier(value: &Value) -> Option<String> {
     match value {
         Value::String(text) if !text.is_empty() => Some(text.clone()),
         Value::Number(number) if !number.is_f64() => Some(number.to_string()),
@@ -156,12 +178,15 @@ mod tests {
         let mut all = json!({ "sub": "ann", "org": { "id": 7 } });
         all.as_object_mut().unwrap().extend(claims.as_object().unwrap().clone());
         let signer = VerifyingKey::from_secret("secret", &Expectations::default()).unwrap();
-        Identity::new(&all, &names, signer.into()).scopes.map(|scopes| scopes.at(Share::Permissions))
+        Identity::new(&all, &names, signer.into())
+            .scopes
+            .map(|scopes| scopes.at(Share::Permissions))
     }
 
     #[test]
     fn permissions_are_sets_kept_apart_by_claim() {
-        let with = |roles, scopes| scope(&["roles", "scope"], json!({ "roles": roles, "scope": scopes }));
+        let with =
+            |roles, scopes| scope(&["roles", "scope"], json!({ "roles": roles, "scope": scopes }));
         assert_eq!(with(json!(["a", "b"]), "x y"), with(json!(["b", "a", "a"]), "y  x"));
         assert_ne!(with(json!(["admin"]), ""), with(json!([]), "admin"));
         assert_ne!(with(json!(["a b"]), ""), with(json!(["a", "b"]), ""));
@@ -176,13 +201,25 @@ mod tests {
 
     #[test]
     fn without_configured_permissions_every_lasting_claim_counts() {
-        assert_ne!(scope(&[], json!({ "scope": "read" })), scope(&[], json!({ "scope": "read write" })));
-        assert_eq!(scope(&[], json!({ "jti": "1", "exp": 1 })), scope(&[], json!({ "jti": "2", "exp": 2 })));
+        assert_ne!(
+            scope(&[], json!({ "scope": "read" })),
+            scope(&[], json!({ "scope": "read write" }))
+        );
+        assert_eq!(
+            scope(&[], json!({ "jti": "1", "exp": 1 })),
+            scope(&[], json!({ "jti": "2", "exp": 2 }))
+        );
     }
 
     #[test]
     fn doubtful_tokens_have_no_scope() {
-        let unusable = [json!({ "org": {} }), json!({ "org": { "id": "" } }), json!({ "org": { "id": [1] } }), json!({ "sub": 1e30 }), json!({ "cnf": {} })];
+        let unusable = [
+            json!({ "org": {} }),
+            json!({ "org": { "id": "" } }),
+            json!({ "org": { "id": [1] } }),
+            json!({ "sub": 1e30 }),
+            json!({ "cnf": {} }),
+        ];
         for claims in unusable {
             assert_eq!(scope(&[], claims.clone()), None, "{claims}");
         }

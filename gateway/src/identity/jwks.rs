@@ -43,26 +43,41 @@ type Verified = Result<(Arc<VerifyingKey>, Value), Denial>;
 
 impl Jwks {
     pub fn new(url: Uri, refresh: Duration, expected: Expectations) -> Self {
-        Self { client: client_for(&url), url, refresh, expected, keys: ArcSwapOption::empty(), next_prompt: Mutex::default() }
+        Self {
+            client: client_for(&url),
+            url,
+            refresh,
+            expected,
+            keys: ArcSwapOption::empty(),
+            next_prompt: Mutex::default(),
+        }
     }
 
     pub(super) async fn verify(&self, token: &[u8], key_id: Option<&str>) -> Verified {
         let tried = self.keys.load_full();
-        let is_news = |verified: &Verified| matches!(verified, Err(Denial::NoKeys | Denial::Invalid(UNKNOWN_SIGNER)));
+        let is_news = |verified: &Verified| {
+            matches!(verified, Err(Denial::NoKeys | Denial::Invalid(UNKNOWN_SIGNER)))
+        };
         let verified = verify_with(tried.as_deref(), token, key_id);
         if !is_news(&verified) {
             return verified;
         }
-        let is_unchanged = || self.keys.load().as_ref().map(Arc::as_ptr) == tried.as_ref().map(Arc::as_ptr);
+        let is_unchanged =
+            || self.keys.load().as_ref().map(Arc::as_ptr) == tried.as_ref().map(Arc::as_ptr);
         let mut next_prompt = self.next_prompt.lock().await;
         if is_unchanged() && *next_prompt <= Moment::now() {
             // Set before as well, in case this request's client leaves during the fetch.
             *next_prompt = Moment::now() + RETRY_INTERVAL;
             self.fetch().await;
-            *next_prompt = Moment::now() + if self.keys.load().is_some() { PROMPT_INTERVAL } else { RETRY_INTERVAL };
+            *next_prompt = Moment::now()
+                + if self.keys.load().is_some() { PROMPT_INTERVAL } else { RETRY_INTERVAL };
         }
         drop(next_prompt);
-        if is_unchanged() { verified } else { verify_with(self.keys.load().as_deref(), token, key_id) }
+        if is_unchanged() {
+            verified
+        } else {
+            verify_with(self.keys.load().as_deref(), token, key_id)
+        }
     }
 
     pub(super) async fn refresh_for_ever(&self) {
@@ -70,7 +85,12 @@ impl Jwks {
             let fetching = self.next_prompt.lock().await;
             let fetched = self.fetch().await;
             drop(fetching);
-            tokio::time::sleep(if fetched { self.refresh } else { PROMPT_INTERVAL.min(self.refresh) }).await;
+            tokio::time::sleep(if fetched {
+                self.refresh
+            } else {
+                PROMPT_INTERVAL.min(self.refresh)
+            })
+            .await;
         }
     }
 
@@ -80,7 +100,11 @@ impl Jwks {
         match downloaded.context("no answer in time").flatten() {
             Ok(jwks) => self.adopt(jwks),
             Err(error) => {
-                tracing::warn!(host = self.url.host(), error = format!("{error:#}"), "could not fetch the JWKS");
+                tracing::warn!(
+                    host = self.url.host(),
+                    error = format!("{error:#}"),
+                    "could not fetch the JWKS"
+                );
                 return false;
             }
         }
@@ -92,11 +116,17 @@ impl Jwks {
         struct Document {
             keys: Vec<Value>,
         }
-        let request = http::Request::get(&self.url).header("accept", "application/json").header("user-agent", "keygate");
+        let request = http::Request::get(&self.url)
+            .header("accept", "application/json")
+            .header("user-agent", "keygate");
         let response = self.client.request(request.body(Empty::new())?).await?;
         ensure!(response.status().is_success(), "the status was {}", response.status());
-        let body = Limited::new(response.into_body(), MAX_DOCUMENT_BYTES).collect().await.map_err(|error| anyhow!(error))?;
-        let document: Document = serde_json::from_slice(&body.to_bytes()).context("the body is not a key set")?;
+        let body = Limited::new(response.into_body(), MAX_DOCUMENT_BYTES)
+            .collect()
+            .await
+            .map_err(|error| anyhow!(error))?;
+        let document: Document =
+            serde_json::from_slice(&body.to_bytes()).context("the body is not a key set")?;
         // Keys of unknown kinds are to be skipped (section 5).
         Ok(document.keys.into_iter().filter_map(|jwk| serde_json::from_value(jwk).ok()).collect())
     }
@@ -112,22 +142,38 @@ impl Jwks {
         };
         let keys: Vec<_> = jwks.into_iter().filter_map(publish).collect();
         if keys.is_empty() {
-            tracing::warn!(host = self.url.host(), "the JWKS holds no usable signing key, so every token is refused");
+            tracing::warn!(
+                host = self.url.host(),
+                "the JWKS holds no usable signing key, so every token is refused"
+            );
         }
         self.keys.store(Some(Arc::new(keys)));
     }
 
     fn signing_key(&self, jwk: &Jwk) -> Option<VerifyingKey> {
-        let signs = jwk.common.public_key_use.as_ref().is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
+        let signs = jwk
+            .common
+            .public_key_use
+            .as_ref()
+            .is_none_or(|purpose| *purpose == PublicKeyUse::Signature);
         // A published secret is no secret.
-        let key = DecodingKey::from_jwk(jwk).ok().filter(|key| signs && key.family() != AlgorithmFamily::Hmac)?;
-        let stated = jwk.common.key_algorithm.map(|algorithm| algorithm.to_string().parse()).transpose().ok()?;
+        let key = DecodingKey::from_jwk(jwk)
+            .ok()
+            .filter(|key| signs && key.family() != AlgorithmFamily::Hmac)?;
+        let stated = jwk
+            .common
+            .key_algorithm
+            .map(|algorithm| algorithm.to_string().parse())
+            .transpose()
+            .ok()?;
         VerifyingKey::new(key, stated, &self.expected).ok()
     }
 }
 
 fn verify_with(keys: Option<&Vec<Published>>, token: &[u8], key_id: Option<&str>) -> Verified {
-    let is_named = |published: &&Published| key_id.zip(published.jwk.common.key_id.as_deref()).is_none_or(|(a, b)| a == b);
+    let is_named = |published: &&Published| {
+        key_id.zip(published.jwk.common.key_id.as_deref()).is_none_or(|(a, b)| a == b)
+    };
     for Published { key, .. } in keys.ok_or(Denial::NoKeys)?.iter().filter(is_named) {
         match key.verify(token) {
             Err(Denial::Invalid(UNKNOWN_SIGNER)) => {}

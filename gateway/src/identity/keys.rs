@@ -31,6 +31,12 @@ pub struct VerifyingKey {
 
 impl VerifyingKey {
     pub fn from_secret(secret: &str, expected: &Expectations) -> Result<Self, String> {
+        if secret.is_empty() {
+            return Err("is empty, so anyone could sign a token".into());
+        }
+        if secret.contains("-----BEGIN") {
+            return Err("this is a key in PEM form; give it as `public_key`".into());
+        }
         let key = DecodingKey::from_secret(secret.as_bytes()).map_err(|error| error.to_string())?;
         Self::new(key, None, expected)
     }
@@ -39,13 +45,22 @@ impl VerifyingKey {
         if pem.contains("PRIVATE KEY") {
             return Err("this is a private key; give its public half".into());
         }
-        let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
+        let readers =
+            [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
         let key = readers.iter().find_map(|read| read(pem.as_bytes()).ok());
-        Self::new(key.ok_or("expected an RSA, EC or Ed25519 public key in PEM form")?, None, expected)
+        Self::new(
+            key.ok_or("expected an RSA, EC or Ed25519 public key in PEM form")?,
+            None,
+            expected,
+        )
     }
 
     /// `stated` is the algorithm that the key's publisher names for it.
-    pub(super) fn new(key: DecodingKey, stated: Option<Algorithm>, expected: &Expectations) -> Result<Self, String> {
+    pub(super) fn new(
+        key: DecodingKey,
+        stated: Option<Algorithm>,
+        expected: &Expectations,
+    ) -> Result<Self, String> {
         let algorithm = expected.algorithm.or(stated).unwrap_or(match key.family() {
             AlgorithmFamily::Hmac => Algorithm::HS256,
             AlgorithmFamily::Rsa => Algorithm::RS256,

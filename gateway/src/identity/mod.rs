@@ -12,7 +12,7 @@ use http::header::AUTHORIZATION;
 use quick_cache::sync::Cache;
 
 use crate::telemetry::Metrics;
-pub use claims::{Claim, ClaimNames, Identity};
+pub use claims::{Claim, ClaimNames, Identity, identifier};
 pub use jwks::Jwks;
 pub use keys::{Expectations, VerifyingKey};
 
@@ -44,12 +44,18 @@ pub struct Authenticator {
 
 impl Authenticator {
     pub fn new(keys: Keys, names: ClaimNames, metrics: Arc<Metrics>) -> Self {
-        Self { keys, names, memo: Cache::with_weighter(MEMO_BYTES as usize / 2048, MEMO_BYTES, ByBytes), metrics }
+        Self {
+            keys,
+            names,
+            memo: Cache::with_weighter(MEMO_BYTES as usize / 2048, MEMO_BYTES, ByBytes),
+            metrics,
+        }
     }
 
     pub async fn identify(&self, headers: &HeaderMap) -> Result<Arc<Identity>, Denial> {
         let token = bearer_token(headers)?;
-        let identity = match self.memo.get(token).filter(|identity| !identity.signer.is_withdrawn()) {
+        let identity = match self.memo.get(token).filter(|identity| !identity.signer.is_withdrawn())
+        {
             Some(identity) => identity,
             None => Box::pin(self.verify(token)).await?,
         };
@@ -67,7 +73,8 @@ impl Authenticator {
 
     async fn verify(&self, token: &[u8]) -> Result<Arc<Identity>, Denial> {
         self.metrics.tokens_verified.inc();
-        let header = jsonwebtoken::decode_header(token).map_err(|_| Denial::Invalid(keys::MALFORMED))?;
+        let header =
+            jsonwebtoken::decode_header(token).map_err(|_| Denial::Invalid(keys::MALFORMED))?;
         if header.crit.is_some() {
             return Err(Denial::Invalid("depends on an extension that is not supported"));
         }
@@ -90,8 +97,12 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<&[u8], Denial> {
         return Err(Denial::Invalid("is one of several"));
     }
     match line.split_at_checked(SCHEME.len()) {
-        Some((_, token)) if token.len() > MAX_TOKEN_BYTES => Err(Denial::Invalid("is longer than 32 KiB")),
-        Some((scheme, token)) if scheme.eq_ignore_ascii_case(SCHEME) => Ok(token.trim_ascii_start()),
+        Some((_, token)) if token.len() > MAX_TOKEN_BYTES => {
+            Err(Denial::Invalid("is longer than 32 KiB"))
+        }
+        Some((scheme, token)) if scheme.eq_ignore_ascii_case(SCHEME) => {
+            Ok(token.trim_ascii_start())
+        }
         _ => Err(Denial::NoToken),
     }
 }

@@ -5,7 +5,10 @@ mod backoff;
 use std::time::Duration;
 
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, PushInfo, PushKind, RedisError, Value};
+use redis::{
+    AsyncConnectionConfig, ConnectionInfo, IntoConnectionInfo, ProtocolVersion, PushInfo, PushKind,
+    RedisError, Value,
+};
 use tokio_util::sync::CancellationToken;
 
 pub use backoff::Backoff;
@@ -57,7 +60,10 @@ impl std::str::FromStr for Server {
 }
 
 impl Server {
-    pub async fn open(&self, on_push: impl Fn(Push<'_>) + Send + Sync + 'static) -> Result<Link, LinkError> {
+    pub async fn open(
+        &self,
+        on_push: impl Fn(Push<'_>) + Send + Sync + 'static,
+    ) -> Result<Link, LinkError> {
         let closed = CancellationToken::new();
         let closing = closed.clone();
         let config = AsyncConnectionConfig::new()
@@ -68,10 +74,17 @@ impl Server {
                 Ok::<(), ()>(())
             });
         let client = redis::Client::open(self.0.clone())?;
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await.map_err(classify)?;
-        let hello: Value = redis::cmd("HELLO").query_async(&mut connection).await.map_err(classify)?;
+        let mut connection =
+            client.get_multiplexed_async_connection_with_config(&config).await.map_err(classify)?;
+        let hello: Value =
+            redis::cmd("HELLO").query_async(&mut connection).await.map_err(classify)?;
         require_version(&hello)?;
-        redis::cmd("CLIENT").arg("TRACKING").arg("ON").exec_async(&mut connection).await.map_err(classify)?;
+        redis::cmd("CLIENT")
+            .arg("TRACKING")
+            .arg("ON")
+            .exec_async(&mut connection)
+            .await
+            .map_err(classify)?;
         Ok(Link { connection, closed })
     }
 }
@@ -96,7 +109,8 @@ fn deliver(push: &PushInfo, closed: &CancellationToken, on_push: &impl Fn(Push<'
 
 fn classify(error: RedisError) -> LinkError {
     let denied = matches!(error.code(), Some("NOAUTH" | "WRONGPASS" | "NOPERM"));
-    let unknown = error.code() == Some("NOPROTO") || error.detail().is_some_and(|detail| detail.to_lowercase().contains("unknown"));
+    let unknown = error.code() == Some("NOPROTO")
+        || error.detail().is_some_and(|detail| detail.to_lowercase().contains("unknown"));
     match error.kind() {
         kind if denied || kind == redis::ErrorKind::AuthenticationFailed => {
             LinkError::Refused(format!("it denied access: {error}"))
@@ -112,10 +126,13 @@ fn classify(error: RedisError) -> LinkError {
 fn require_version(hello: &Value) -> Result<(), LinkError> {
     let text = |value| redis::from_redis_value_ref::<String>(value).unwrap_or_default();
     let mut fields = hello.as_map_iter().into_iter().flatten();
-    let version = fields.find(|(name, _)| text(name) == "version").map(|(_, version)| text(version));
+    let version =
+        fields.find(|(name, _)| text(name) == "version").map(|(_, version)| text(version));
     let version = version.unwrap_or_default();
     match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
         Some(7..) => Ok(()),
-        _ => Err(LinkError::Refused(format!("its version is {version}, and RESP3 client tracking is sound only from 7.0"))),
+        _ => Err(LinkError::Refused(format!(
+            "its version is {version}, and RESP3 client tracking is sound only from 7.0"
+        ))),
     }
 }

@@ -26,9 +26,12 @@ pub struct Peer {
     pub scheme: &'static str,
 }
 
+#[derive(Clone)]
 pub struct Inbound {
     pub head: Parts,
     pub peer: Peer,
+    /// A bit for each [`Role`] that a header had on arrival.
+    roles: u16,
 }
 
 impl Inbound {
@@ -37,22 +40,28 @@ impl Inbound {
             return Err(Problem::bad_request("the request's target must be a path"));
         }
         let host = host_of(&head)?;
-        let unwanted = |name: &HeaderName| match fields::role(name) {
-            Role::HopByHop | Role::Reserved => true,
-            Role::ClientAddress | Role::Forwarding => !peer.trusted,
-            _ => false,
-        };
-        if head.headers.keys().any(unwanted) {
+        let roles = head.headers.keys().fold(0, |roles, name| roles | bit(fields::role(name)));
+        let vouching =
+            if peer.trusted { 0 } else { bit(Role::ClientAddress) | bit(Role::Forwarding) };
+        let unwanted = bit(Role::HopByHop) | bit(Role::Reserved) | vouching;
+        if roles & unwanted != 0 {
             if !upstream::is_only_chunked(&head.headers) {
-                return Err(Problem::new(StatusCode::NOT_IMPLEMENTED, "only the chunked transfer coding is supported"));
+                return Err(Problem::new(
+                    StatusCode::NOT_IMPLEMENTED,
+                    "only the chunked transfer coding is supported",
+                ));
             }
             fields::strip_hop_by_hop(&mut head.headers);
-            fields::remove_where(&mut head.headers, unwanted);
+            fields::remove_where(&mut head.headers, |name| bit(fields::role(name)) & unwanted != 0);
         }
         if let Some(host) = host {
             head.headers.insert(HOST, host);
         }
-        Ok(Self { head, peer })
+        Ok(Self { head, peer, roles })
+    }
+
+    pub fn has(&self, role: Role) -> bool {
+        self.roles & bit(role) != 0
     }
 
     /// Empty for an HTTP/1.0 request without one.
@@ -69,8 +78,8 @@ impl Inbound {
     }
 
     /// The head for the upstream, with what the gateway vouches for.
-    pub fn outbound(&self, identity: Option<&Identity>) -> Parts {
-        let mut head = self.head.clone();
+    pub fn into_outbound(self, identity: Option<&Identity>) -> Parts {
+        let mut head = self.head;
         let headers = &mut head.headers;
         let address = self.peer.address.to_string();
         let chain = fields::members(headers, &FORWARDED_FOR).chain([address.as_bytes()]);
@@ -81,10 +90,18 @@ impl Inbound {
         headers.append(VIA, HeaderValue::from_static("1.1 keygate"));
         if let Some(identity) = identity {
             let vouched = [(TENANT, &identity.tenant), (SUBJECT, &identity.subject)];
-            headers.extend(vouched.into_iter().filter_map(|(name, claim)| Some((name, header_text(claim.as_ref()?)?))));
+            headers.extend(
+                vouched
+                    .into_iter()
+                    .filter_map(|(name, claim)| Some((name, header_text(claim.as_ref()?)?))),
+            );
         }
         head
     }
+}
+
+fn bit(role: Role) -> u16 {
+    1 << role as u16
 }
 
 /// The one host that the route, the key and the upstream all see (RFC 9112 section 3.2).
@@ -97,12 +114,17 @@ fn host_of(head: &Parts) -> Result<Option<HeaderValue>, Problem> {
         (None, None, None) if head.version == Version::HTTP_10 => return Ok(None),
         (None, None, None) => None,
     };
-    let is_valid = |host: &HeaderValue| !host.as_bytes().contains(&b'@') && Authority::from_maybe_shared(host.clone()).is_ok();
-    host.filter(is_valid).map(Some).ok_or_else(|| Problem::bad_request("the request has no valid Host"))
+    let is_valid = |host: &HeaderValue| {
+        !host.as_bytes().contains(&b'@') && Authority::from_maybe_shared(host.clone()).is_ok()
+    };
+    host.filter(is_valid)
+        .map(Some)
+        .ok_or_else(|| Problem::bad_request("the request has no valid Host"))
 }
 
 /// Percent-encodes what a header could not carry, or would carry altered.
 fn header_text(claim: &str) -> Option<HeaderValue> {
-    const ESCAPED: &percent_encoding::AsciiSet = &percent_encoding::CONTROLS.add(b' ').add(b'%').add(b',');
+    const ESCAPED: &percent_encoding::AsciiSet =
+        &percent_encoding::CONTROLS.add(b' ').add(b'%').add(b',');
     HeaderValue::try_from(percent_encoding::utf8_percent_encode(claim, ESCAPED).to_string()).ok()
 }

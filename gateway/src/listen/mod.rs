@@ -26,7 +26,11 @@ pub trait Handler: Send + Sync + 'static {
         false
     }
 
-    fn handle(self: &Arc<Self>, request: http::Request<Incoming>, peer: Peer) -> impl Future<Output = Response> + Send;
+    fn handle(
+        self: &Arc<Self>,
+        request: http::Request<Incoming>,
+        peer: Peer,
+    ) -> impl Future<Output = Response> + Send;
 }
 
 pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
@@ -37,7 +41,12 @@ pub fn bind(address: SocketAddr) -> std::io::Result<TcpListener> {
 }
 
 /// Accepts until `stop`. Each connection then ends after its current request.
-pub async fn serve(listener: TcpListener, handler: Arc<impl Handler>, tasks: TaskTracker, stop: CancellationToken) {
+pub async fn serve(
+    listener: TcpListener,
+    handler: Arc<impl Handler>,
+    tasks: TaskTracker,
+    stop: CancellationToken,
+) {
     while let Some(accepted) = stop.run_until_cancelled(listener.accept()).await {
         match accepted {
             Ok((stream, address)) => {
@@ -54,7 +63,12 @@ pub async fn serve(listener: TcpListener, handler: Arc<impl Handler>, tasks: Tas
     }
 }
 
-async fn converse(stream: TcpStream, peer: Peer, handler: Arc<impl Handler>, stop: CancellationToken) {
+async fn converse(
+    stream: TcpStream,
+    peer: Peer,
+    handler: Arc<impl Handler>,
+    stop: CancellationToken,
+) {
     let _ = stream.set_nodelay(true);
     let handler = &handler;
     let service = hyper::service::service_fn(move |request| async move {

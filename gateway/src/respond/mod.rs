@@ -1,43 +1,33 @@
 //! Responses as they leave the gateway.
 
+mod body;
 mod problem;
-mod relay;
 
 use std::sync::LazyLock;
 
 use bytes::Bytes;
 use http::header::{AGE, CACHE_CONTROL};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use http_body_util::combinators::UnsyncBoxBody;
-use http_body_util::{BodyExt, Either, Full};
 use keygate_rules::directives::Directives;
 use keygate_rules::outcome::Outcome;
 use keygate_rules::{conditional, fields};
 
 use crate::cache::Entry;
 use crate::clock::Moment;
+pub use body::{Body, Feed, relay, streamed, whole};
 pub use problem::Problem;
-pub use relay::{Feed, relay};
 
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
-pub type Body = Either<Full<Bytes>, UnsyncBoxBody<Bytes, BoxError>>;
 pub type Response = http::Response<Body>;
 
 const CACHE_STATUS: HeaderName = HeaderName::from_static("cache-status");
 pub const PURGE: HeaderName = HeaderName::from_static("keygate-purge");
 
-pub fn whole(bytes: impl Into<Bytes>) -> Body {
-    Either::Left(Full::new(bytes.into()))
-}
-
-pub fn streamed(body: impl hyper::body::Body<Data = Bytes, Error = BoxError> + Send + 'static) -> Body {
-    Either::Right(body.boxed_unsync())
-}
-
 pub fn text(status: StatusCode, content_type: &'static str, text: impl Into<Bytes>) -> Response {
     let mut response = Response::new(whole(text));
     *response.status_mut() = status;
-    response.headers_mut().insert(http::header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+        .headers_mut()
+        .insert(http::header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     response
 }
@@ -71,7 +61,15 @@ pub fn make_private(headers: &mut HeaderMap) {
     fields::remove_where(headers, |name| {
         let name = name.as_str();
         name.ends_with("-cache-control")
-            || matches!(name, "expires" | "surrogate-control" | "edge-control" | "x-accel-expires" | "surrogate-key" | "cache-tag")
+            || matches!(
+                name,
+                "expires"
+                    | "surrogate-control"
+                    | "edge-control"
+                    | "x-accel-expires"
+                    | "surrogate-key"
+                    | "cache-tag"
+            )
     });
     let directives = if no_store { "private, no-cache, no-store" } else { "private, no-cache" };
     headers.insert(CACHE_CONTROL, HeaderValue::from_static(directives));
@@ -80,7 +78,8 @@ pub fn make_private(headers: &mut HeaderMap) {
 /// Appended, as caches nearer the upstream come first (RFC 9211 section 2).
 pub fn add_status(response: &mut Response, outcome: Outcome) {
     // Leaked once, so that cloning a value touches no shared counter.
-    static STATUSES: LazyLock<Box<[HeaderValue]>> =
-        LazyLock::new(|| Outcome::all().map(|outcome| HeaderValue::from_static(outcome.to_string().leak())).collect());
+    static STATUSES: LazyLock<Box<[HeaderValue]>> = LazyLock::new(|| {
+        Outcome::all().map(|outcome| HeaderValue::from_static(outcome.to_string().leak())).collect()
+    });
     response.headers_mut().append(CACHE_STATUS, STATUSES[outcome.index()].clone());
 }

@@ -24,11 +24,17 @@ impl Problem {
     }
 
     pub fn unavailable(detail: impl ToString) -> Self {
-        Self { header: Some((RETRY_AFTER, "1")), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, detail) }
+        Self {
+            header: Some((RETRY_AFTER, "1")),
+            ..Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+        }
     }
 
     pub fn wrong_method(allowed: &'static str) -> Self {
-        Self { header: Some((ALLOW, allowed)), ..Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}")) }
+        Self {
+            header: Some((ALLOW, allowed)),
+            ..Self::new(StatusCode::METHOD_NOT_ALLOWED, format!("use {allowed}"))
+        }
     }
 
     pub fn into_response(self) -> Response {
@@ -37,7 +43,8 @@ impl Problem {
             "status": self.status.as_u16(),
             "detail": self.detail,
         });
-        let mut response = super::text(self.status, "application/problem+json", format!("{body}\n"));
+        let mut response =
+            super::text(self.status, "application/problem+json", format!("{body}\n"));
         if let Some((name, value)) = self.header {
             response.headers_mut().insert(name, HeaderValue::from_static(value));
         }
@@ -53,7 +60,10 @@ impl From<Denial> for Problem {
             Denial::NoToken => "Bearer",
             Denial::Invalid(_) => "Bearer error=\"invalid_token\"",
         };
-        Self { header: Some((WWW_AUTHENTICATE, challenge)), ..Self::new(StatusCode::UNAUTHORIZED, denial) }
+        Self {
+            header: Some((WWW_AUTHENTICATE, challenge)),
+            ..Self::new(StatusCode::UNAUTHORIZED, denial)
+        }
     }
 }
 

@@ -35,12 +35,28 @@ impl Metrics {
         let to = &mut registry;
         Self {
             requests: add(to, "requests", "Requests, by what the cache did with them"),
-            upstream_failures: add(to, "upstream_failures", "Upstream requests that got no response"),
+            upstream_failures: add(
+                to,
+                "upstream_failures",
+                "Upstream requests that got no response",
+            ),
             plugin_failures: add(to, "plugin_failures", "Plugin calls that gave no usable answer"),
             purges: add(to, "purges", "Writes and admin calls that purged"),
-            tokens_verified: add(to, "tokens_verified", "Tokens that were not remembered, and so had to be checked"),
-            redis_errors: add(to, "redis_errors", "Redis commands for entries that failed or timed out"),
-            corrupt_values: add(to, "corrupt_values", "Values in Redis that were deleted as corrupt"),
+            tokens_verified: add(
+                to,
+                "tokens_verified",
+                "Tokens that were not remembered, and so had to be checked",
+            ),
+            redis_errors: add(
+                to,
+                "redis_errors",
+                "Redis commands for entries that failed or timed out",
+            ),
+            corrupt_values: add(
+                to,
+                "corrupt_values",
+                "Values in Redis that were deleted as corrupt",
+            ),
             l1_entries: add(to, "l1_entries", "Entries in L1"),
             l1_bytes: add(to, "l1_bytes", "Bytes in L1"),
             lease_held: add(to, "lease_held", "Whether this node may serve from cache"),
@@ -55,7 +71,8 @@ impl Metrics {
     }
 
     pub fn upstream_failures(&self, upstream: &str, cause: &str) -> Counter {
-        self.upstream_failures.get_or_create_owned(&[("upstream", upstream.into()), ("cause", cause.into())])
+        self.upstream_failures
+            .get_or_create_owned(&[("upstream", upstream.into()), ("cause", cause.into())])
     }
 
     pub fn plugin_failures(&self, route: &str, plugin: &str, cause: &str) -> Counter {
@@ -64,7 +81,9 @@ impl Metrics {
     }
 
     pub fn count_purge(&self, recorded: bool) {
-        self.purges.get_or_create(&[("result", if recorded { "recorded" } else { "pending" }.into())]).inc();
+        self.purges
+            .get_or_create(&[("result", if recorded { "recorded" } else { "pending" }.into())])
+            .inc();
     }
 
     pub fn render(&self) -> Result<String, std::fmt::Error> {
@@ -84,7 +103,11 @@ impl Outcomes {
     pub fn count(&self, outcome: Outcome) {
         let counter = self.counters[outcome.index()].get_or_init(|| {
             let (kind, reason) = outcome.labels();
-            self.family.get_or_create_owned(&[("route", self.route.clone()), ("outcome", kind.into()), ("reason", reason.into())])
+            self.family.get_or_create_owned(&[
+                ("route", self.route.clone()),
+                ("outcome", kind.into()),
+                ("reason", reason.into()),
+            ])
         });
         counter.inc();
         tracing::debug!(route = self.route, status = %outcome, "answered");

@@ -12,7 +12,9 @@ pub use metrics::{Metrics, Outcomes};
 
 /// Logs to standard error, at the level that `KEYGATE_LOG` names.
 pub fn init_logging() {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).with_env_var("KEYGATE_LOG");
+    let filter = EnvFilter::builder()
+        .with_default_directive(LevelFilter::INFO.into())
+        .with_env_var("KEYGATE_LOG");
     tracing_subscriber::fmt()
         .with_env_filter(filter.from_env_lossy())
         .with_target(false)

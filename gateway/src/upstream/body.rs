@@ -11,7 +11,6 @@ use tokio::time::Sleep;
 
 use super::Failure;
 use crate::clock::{Deadline, Moment};
-use crate::respond::BoxError;
 
 /// A client's body. Each frame restarts the upstream's timeout, so a long upload is no stall.
 pub struct Upload {
@@ -24,7 +23,10 @@ impl Body for Upload {
     type Data = Bytes;
     type Error = hyper::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
         let Some(body) = &mut self.body else { return Poll::Ready(None) };
         let frame = ready!(Pin::new(body).poll_frame(context));
         self.deadline.set(Moment::now() + self.timeout);
@@ -56,16 +58,24 @@ impl Download {
 
 impl Body for Download {
     type Data = Bytes;
-    type Error = BoxError;
+    type Error = Failure;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         if let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) {
             self.stall = None;
-            return Poll::Ready(frame.map(|frame| frame.map_err(Into::into)));
+            return Poll::Ready(frame.map(|frame| frame.map_err(|_| Failure::Broken)));
         }
         let Some(timeout) = self.timeout else { return Poll::Pending };
-        ready!(self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout))).as_mut().poll(context));
-        Poll::Ready(Some(Err(Failure::Timeout.into())))
+        ready!(
+            self.stall
+                .get_or_insert_with(|| Box::pin(tokio::time::sleep(timeout)))
+                .as_mut()
+                .poll(context)
+        );
+        Poll::Ready(Some(Err(Failure::Timeout)))
     }
 
     fn is_end_stream(&self) -> bool {

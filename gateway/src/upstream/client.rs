@@ -24,14 +24,28 @@ where
         roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
         Arc::new(roots)
     });
-    let roots = if url.scheme_str() == Some("https") { ROOTS.clone() } else { Arc::new(RootCertStore::empty()) };
-    let tls = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let roots = if url.scheme_str() == Some("https") {
+        ROOTS.clone()
+    } else {
+        Arc::new(RootCertStore::empty())
+    };
+    let tls = ClientConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ))
+    .with_safe_default_protocol_versions()
+    .expect("the default provider supports the default versions")
+    .with_root_certificates(roots)
+    .with_no_client_auth();
 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
     tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().wrap_connector(tcp);
+    let connector = HttpsConnectorBuilder::new()
+        .with_tls_config(tls)
+        .https_or_http()
+        .enable_http1()
+        .wrap_connector(tcp);
     hyper_util::client::legacy::Client::builder(TokioExecutor::new())
         .pool_timer(TokioTimer::new())
         .pool_idle_timeout(IDLE_TIMEOUT)

@@ -74,8 +74,12 @@ impl Upstream {
         self.url.authority().map_or("", http::uri::Authority::as_str)
     }
 
-    pub async fn send(&self, head: Parts, body: Incoming) -> Result<Response<Download>, Failure> {
-        self.slot().await?.send(head, Some(body)).await
+    pub async fn send(
+        &self,
+        head: Parts,
+        body: Option<Incoming>,
+    ) -> Result<Response<Download>, Failure> {
+        self.slot().await?.send(head, body).await
     }
 
     pub async fn slot(&self) -> Result<Slot<'_>, Failure> {
@@ -90,21 +94,32 @@ impl Upstream {
         Ok(Slot { upstream: self, _permit: permit })
     }
 
-    async fn attempt(&self, head: Parts, body: Option<Incoming>) -> Result<Response<Incoming>, Attempt> {
+    async fn attempt(
+        &self,
+        head: Parts,
+        body: Option<Incoming>,
+    ) -> Result<Response<Incoming>, Attempt> {
         let deadline = Arc::new(Deadline::default());
         deadline.set(Moment::now() + self.limits.timeout);
         let upload = Upload { body, timeout: self.limits.timeout, deadline: deadline.clone() };
         let mut response = std::pin::pin!(self.client.request(Request::from_parts(head, upload)));
         while deadline.is_ahead_of(Moment::now()) {
-            if let Ok(result) = tokio::time::timeout(deadline.get().since(Moment::now()), &mut response).await {
+            if let Ok(result) =
+                tokio::time::timeout(deadline.get().since(Moment::now()), &mut response).await
+            {
                 return result.map_err(Attempt::Failed);
             }
         }
         Err(Attempt::TimedOut)
     }
 
-    fn failed(&self, failure: Failure, cause: Option<&(dyn std::error::Error + 'static)>) -> Failure {
-        if telemetry::is_worth_logging(&self.metrics.upstream_failures(&self.name, failure.into())) {
+    fn failed(
+        &self,
+        failure: Failure,
+        cause: Option<&(dyn std::error::Error + 'static)>,
+    ) -> Failure {
+        if telemetry::is_worth_logging(&self.metrics.upstream_failures(&self.name, failure.into()))
+        {
             tracing::warn!(upstream = self.name, cause = cause.map(telemetry::causes), "{failure}");
         }
         failure
@@ -117,11 +132,16 @@ enum Attempt {
 }
 
 impl Slot<'_> {
-    pub async fn send(self, mut head: Parts, body: Option<Incoming>) -> Result<Response<Download>, Failure> {
+    pub async fn send(
+        self,
+        mut head: Parts,
+        body: Option<Incoming>,
+    ) -> Result<Response<Download>, Failure> {
         let upstream = self.upstream;
         let mut target = upstream.url.clone().into_parts();
         target.path_and_query = head.uri.path_and_query().cloned();
-        head.uri = Uri::from_parts(target).map_err(|error| upstream.failed(Failure::Unreachable, Some(&error)))?;
+        head.uri = Uri::from_parts(target)
+            .map_err(|error| upstream.failed(Failure::Unreachable, Some(&error)))?;
         head.version = Version::HTTP_11;
 
         let body = body.filter(|body| !body.is_end_stream());
@@ -133,7 +153,9 @@ impl Slot<'_> {
         // An upstream may close a pooled connection just as it is reused (RFC 9112 section 9.3.1).
         let spare = (head.method.is_safe() && body.is_none()).then(|| head.clone());
         let result = match (upstream.attempt(head, body).await, spare) {
-            (Err(Attempt::Failed(error)), Some(head)) if !error.is_connect() => upstream.attempt(head, None).await,
+            (Err(Attempt::Failed(error)), Some(head)) if !error.is_connect() => {
+                upstream.attempt(head, None).await
+            }
             (result, _) => result,
         };
 
@@ -141,7 +163,8 @@ impl Slot<'_> {
             Ok(response) => response.into_parts(),
             Err(Attempt::TimedOut) => return Err(upstream.failed(Failure::Timeout, None)),
             Err(Attempt::Failed(error)) => {
-                let failure = if error.is_connect() { Failure::Unreachable } else { Failure::Broken };
+                let failure =
+                    if error.is_connect() { Failure::Unreachable } else { Failure::Broken };
                 return Err(upstream.failed(failure, Some(&error)));
             }
         };
@@ -155,12 +178,15 @@ impl Slot<'_> {
         fields::strip_hop_by_hop(&mut head.headers);
         head.version = Version::HTTP_11;
         // An event stream may rightly be silent for long.
-        let timeout = (!storable::is_event_stream(&head.headers)).then_some(upstream.limits.timeout);
+        let timeout =
+            (!storable::is_event_stream(&head.headers)).then_some(upstream.limits.timeout);
         Ok(Response::from_parts(head, Download::new(body, timeout)))
     }
 }
 
 /// Whether the message has no transfer coding but the one that hyper removes.
 pub fn is_only_chunked(headers: &http::HeaderMap) -> bool {
-    fields::members(headers, &TRANSFER_ENCODING).enumerate().all(|(index, coding)| index == 0 && coding.eq_ignore_ascii_case(b"chunked"))
+    fields::members(headers, &TRANSFER_ENCODING)
+        .enumerate()
+        .all(|(index, coding)| index == 0 && coding.eq_ignore_ascii_case(b"chunked"))
 }

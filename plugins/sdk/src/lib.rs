@@ -166,8 +166,6 @@ macro_rules! export {
                 PLUGIN.get().expect("the gateway configures an instance before it calls it")
             }
 
-            // A native build, for the plugin's own tests, cannot link the component's exports.
-            #[cfg_attr(not(target_family = "wasm"), allow(dead_code))]
             struct Export;
 
             impl $crate::bindings::exports::keygate::plugin::policy::Guest for Export {
@@ -185,7 +183,12 @@ macro_rules! export {
             }
 
             #[cfg(target_family = "wasm")]
-    $crate::bindings::export_bindings!(Export with_types_in $crate::bindings);
+            $crate::bindings::export_bindings!(Export with_types_in $crate::bindings);
+
+            // A native build, for the plugin's own tests, cannot link the component's exports.
+            // This keeps the plugin from counting as dead code there.
+            #[cfg(not(target_family = "wasm"))]
+            const _: Export = Export;
         };
     };
 }

@@ -112,7 +112,9 @@ impl Answer {
         Self::streamed(Full::new(body.into()).map_err(|never: Infallible| match never {}))
     }
 
-    pub fn streamed(body: impl Body<Data = Bytes, Error = std::io::Error> + Send + 'static) -> Self {
+    pub fn streamed(
+        body: impl Body<Data = Bytes, Error = std::io::Error> + Send + 'static,
+    ) -> Self {
         Self { head: Response::builder(), body: body.boxed_unsync(), gate: None }
     }
 

@@ -1,0 +1,95 @@
+//! What an operator or an application asks to have purged.
+
+use http::Uri;
+use keygate_rules::tag::{Purge, Tag, TenantId};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::identity;
+
+/// A field that is present must hold a value. Read as absent, a `null` would widen the purge.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "an object such as {\"tags\": [\"product:1\"]}")]
+pub struct Order {
+    #[serde(deserialize_with = "present")]
+    tags: Option<Vec<String>>,
+    #[serde(deserialize_with = "present")]
+    urls: Option<Vec<String>>,
+    #[serde(deserialize_with = "identifier")]
+    subject: Option<String>,
+    #[serde(deserialize_with = "present")]
+    route: Option<String>,
+    #[serde(deserialize_with = "present")]
+    all: Option<bool>,
+    #[serde(deserialize_with = "identifier")]
+    tenant: Option<String>,
+    soft: bool,
+}
+
+impl Order {
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        // Some tools begin a file with a byte-order mark (RFC 8259 section 8.1).
+        serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
+    }
+
+    pub fn purges<'a>(
+        &self,
+        mut routes: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<Vec<Purge>, String> {
+        let mut tags: Vec<_> = self.tags.iter().flatten().map(Tag::named).collect();
+        for url in self.urls.iter().flatten() {
+            tags.push(Tag::path(&path_of(url)?));
+        }
+        tags.extend(self.subject.as_deref().map(Tag::subject));
+        if let Some(route) = &self.route {
+            let known = routes.clone();
+            if !routes.any(|name| name == route) {
+                return Err(format!(
+                    "no route is named {route:?}{}",
+                    crate::config::suggestion(route, known)
+                ));
+            }
+            tags.push(Tag::route(route));
+        }
+        let tenant_alone =
+            tags.is_empty() && self.tags.is_none() && self.urls.is_none() && self.tenant.is_some();
+        if self.all.unwrap_or(tenant_alone) {
+            tags.push(Tag::ALL);
+        }
+        if tags.is_empty() {
+            return Err(
+                "name what to purge: `tags`, `urls`, `subject`, `route`, `tenant` or `all`".into(),
+            );
+        }
+        let tenant = self.tenant.as_deref().map(TenantId::new);
+        Ok(tags.into_iter().map(|tag| Purge { tag, tenant, soft: self.soft }).collect())
+    }
+}
+
+/// People paste URLs as a browser shows them, with spaces and letters beyond ASCII.
+fn path_of(url: &str) -> Result<String, String> {
+    const ESCAPED: &percent_encoding::AsciiSet =
+        &percent_encoding::CONTROLS.add(b' ').add(b'<').add(b'>').add(b'`');
+    let escaped = percent_encoding::utf8_percent_encode(url.trim(), ESCAPED).to_string();
+    let parsed = escaped
+        .parse::<Uri>()
+        .ok()
+        .filter(|uri| uri.scheme().is_some() || escaped.starts_with('/'));
+    parsed
+        .map(|uri| uri.path().to_owned())
+        .ok_or_else(|| format!("{url:?} is neither a URL nor a path that starts with `/`"))
+}
+
+fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(from).map(Some)
+}
+
+/// Read as a token's claim is, so that `7` and `"7"` name one tenant.
+fn identifier<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    let identifier = identity::identifier(&Value::deserialize(from)?);
+    identifier.map(Some).ok_or_else(|| {
+        serde::de::Error::custom("a tenant or subject is text or a whole number, and not empty")
+    })
+}

@@ -1,0 +1,112 @@
+//! Starting the gateway's parts in order, and stopping them without losing a purge.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::admin::Admin;
+use crate::cache::Cache;
+use crate::coherence::Coherence;
+use crate::config::Config;
+use crate::listen;
+use crate::pipeline::Gateway;
+use crate::telemetry::Metrics;
+
+/// Within the 30 s that Kubernetes allows by default.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
+
+pub async fn run(config: Config, metrics: Arc<Metrics>) -> anyhow::Result<()> {
+    raise_file_limit();
+    let (mut interrupt, mut terminate) =
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut signalled =
+        async || tokio::select! { _ = interrupt.recv() => (), _ = terminate.recv() => () };
+    let admin_listener = bind(config.admin.listen, "admin.listen")?;
+    let listeners: Vec<_> =
+        config.listen.iter().map(|address| bind(*address, "listen")).collect::<Result<_, _>>()?;
+
+    for auth in config.authenticators {
+        tokio::spawn(async move { auth.keep_keys_current().await });
+    }
+    let coherence = match &config.redis {
+        Some(redis) => Coherence::join(redis.server.clone(), &config.namespace)
+            .await
+            .context("cannot use this Redis")?,
+        None => Coherence::alone(),
+    };
+    let gateway = Arc::new(Gateway {
+        routes: config.routes,
+        cache: Cache::start(
+            config.l1_bytes,
+            config.redis.as_ref(),
+            coherence.clone(),
+            metrics.clone(),
+        )
+        .await,
+        coherence,
+        namespace: config.namespace,
+        trusted_proxies: config.trusted_proxies,
+        unrouted: metrics.outcomes(""),
+        metrics,
+        writes: TaskTracker::new(),
+        cut_off: CancellationToken::new(),
+    });
+
+    let (connections, draining) = (TaskTracker::new(), CancellationToken::new());
+    let admin =
+        Arc::new(Admin::new(gateway.clone(), config.admin.token.as_deref(), draining.clone()));
+    tracing::info!("admin on http://{}", admin_listener.local_addr()?);
+    tokio::spawn(listen::serve(
+        admin_listener,
+        admin,
+        TaskTracker::new(),
+        CancellationToken::new(),
+    ));
+    for listener in listeners {
+        tracing::info!("serving on http://{}", listener.local_addr()?);
+        tokio::spawn(listen::serve(
+            listener,
+            gateway.clone(),
+            connections.clone(),
+            draining.clone(),
+        ));
+    }
+
+    signalled().await;
+    tracing::info!("finishing the requests in progress");
+    draining.cancel();
+    connections.close();
+    gateway.writes.close();
+    let drained = async {
+        connections.wait().await;
+        gateway.writes.wait().await;
+    };
+    tokio::select! {
+        () = drained => {}
+        () = tokio::time::sleep(DRAIN_TIMEOUT) => tracing::warn!("cutting off requests that take too long"),
+        () = signalled() => {}
+    }
+    gateway.cut_off.cancel();
+    gateway.writes.wait().await;
+    gateway.coherence.leave().await;
+    Ok(())
+}
+
+fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {
+    listen::bind(address).with_context(|| format!("cannot listen on {address} (`{key}`)"))
+}
+
+/// The usual soft limit of 1,024 is a few hundred clients.
+fn raise_file_limit() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "could not raise the limit on open files");
+    }
+}
