@@ -91,7 +91,7 @@ impl Read {
                 }
                 None => Round::Fetch(Some(duty)),
             },
-            Role::Wait(flight) => match flight.landing().await {
+            Role::Wait(flight) => match self.wait_for(&flight).await {
                 Landing::Found(entry, tier) if cache.is_servable(&entry, Moment::now()) => {
                     found((entry, tier))
                 }
@@ -105,6 +105,11 @@ impl Read {
                 _ => Round::Again,
             },
         }
+    }
+
+    async fn wait_for(&self, flight: &Flight) -> Landing {
+        self.request.gateway.metrics.waits.inc();
+        flight.landing().await
     }
 
     /// L1 is asked again, as a flight may have landed since.

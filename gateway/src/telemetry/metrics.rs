@@ -15,6 +15,7 @@ pub struct Metrics {
     upstream_failures: Counters<2>,
     plugin_failures: Counters<3>,
     purges: Counters<1>,
+    pub waits: Counter,
     pub tokens_verified: Counter,
     pub redis_errors: Counter,
     pub corrupt_values: Counter,
@@ -42,6 +43,7 @@ impl Metrics {
             ),
             plugin_failures: add(to, "plugin_failures", "Plugin calls that gave no usable answer"),
             purges: add(to, "purges", "Writes and admin calls that purged"),
+            waits: add(to, "waits", "Times that a miss waited for another's fetch"),
             tokens_verified: add(
                 to,
                 "tokens_verified",

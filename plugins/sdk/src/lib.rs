@@ -183,7 +183,7 @@ macro_rules! export {
             }
 
             #[cfg(target_family = "wasm")]
-            $crate::bindings::export_bindings!(Export with_types_in $crate::bindings);
+    $crate::bindings::export_bindings!(Export with_types_in $crate::bindings);
 
             // A native build, for the plugin's own tests, cannot link the component's exports.
             // This keeps the plugin from counting as dead code there.

@@ -1,0 +1,62 @@
+//! `Vary`, validators, `HEAD` and ranges.
+
+use crate::setup::*;
+
+#[tokio::test]
+async fn every_vary_line_counts_and_a_purge_takes_every_variant() {
+    let upstream = Upstream::start(|seen| {
+        let body = format!("{}/{}", seen.header("accept-language"), seen.header("x-theme"));
+        Answer::ok(body)
+            .cache_control("max-age=60")
+            .header("vary", "Accept-Language")
+            .header("vary", "x-theme")
+    })
+    .await;
+    let gateway = gateway(&upstream, "").await;
+    let read_all = async || {
+        for (language, theme) in [("en", "dark"), ("de", "dark"), ("en", "light")] {
+            let reply = gateway
+                .get("/page")
+                .header("accept-language", language)
+                .header("x-theme", theme)
+                .await;
+            assert_eq!(reply.text(), format!("{language}/{theme}"));
+        }
+        upstream.calls()
+    };
+    assert_eq!((read_all().await, read_all().await), (3, 3));
+    assert_eq!(gateway.purge(json!({ "urls": ["/page"] })).await.status, 200);
+    assert_eq!((read_all().await, read_all().await), (6, 6));
+}
+
+#[tokio::test]
+async fn a_cold_conditional_head_or_range_leaves_a_plain_get_the_whole_body() {
+    let upstream = Upstream::start(|seen| {
+        let answer = match (seen.header("if-none-match"), seen.header("range")) {
+            ("", "") => Answer::ok("whole"),
+            ("", _) => Answer::ok("wh").status(206).header("content-range", "bytes 0-1/5"),
+            _ => Answer::ok("").status(304),
+        };
+        answer.header("etag", "\"1\"").cache_control("max-age=60")
+    })
+    .await;
+    let gateway = gateway(&upstream, "").await;
+    let conditional = gateway.get("/conditional").header("if-none-match", "W/\"1\"").await;
+    assert_eq!((conditional.status, conditional.cache_status()), (304, STORED));
+    assert_eq!(gateway.call("HEAD", "/head").await.header("content-length"), Some("5"));
+    assert_eq!(gateway.get("/range").header("range", "bytes=0-1").await.text(), "wh");
+    for path in ["/conditional", "/head", "/range"] {
+        let plain = gateway.get(path).await;
+        assert_eq!((plain.status, plain.text().as_str()), (200, "whole"), "{path}");
+    }
+
+    let head = gateway.call("HEAD", "/head").await;
+    assert_eq!(
+        (head.cache_status(), head.header("content-length"), head.body.len()),
+        (L1, Some("5"), 0)
+    );
+    for (etag, status) in [("\"1\"", 304), ("\"2\"", 200)] {
+        let hit = gateway.get("/head").header("if-none-match", etag).await;
+        assert_eq!((hit.status, hit.cache_status()), (status, L1));
+    }
+}
