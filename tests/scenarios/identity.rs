@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jsonwebtoken::jwk::Jwk;
-use jsonwebtoken::{Algorithm, EncodingKey, Header};
+use jsonwebtoken::{Algorithm, DecodingKey, EncodingKey, Header};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -38,7 +38,15 @@ impl Issuer {
     }
 
     fn jwk(&self) -> Jwk {
-        let mut jwk = Jwk::from_encoding_key(&self.key, self.algorithm).unwrap();
+        let jwk = match self.algorithm {
+            // The library cannot derive one from the PKCS #8 version that rcgen writes.
+            Algorithm::EdDSA => {
+                let public = DecodingKey::from_ed_pem(self.public_pem.as_bytes()).unwrap();
+                Jwk::from_decoding_key(&public, Some(self.algorithm))
+            }
+            _ => Jwk::from_encoding_key(&self.key, self.algorithm),
+        };
+        let mut jwk = jwk.unwrap();
         jwk.common.key_id = Some(self.key_id.into());
         jwk
     }

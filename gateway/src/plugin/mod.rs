@@ -59,7 +59,7 @@ pub enum Fault {
     Timeout,
     #[error("it asked for more than `limits.memory`")]
     Memory,
-    #[error("its answer has too many or too long key parts, or too many tags")]
+    #[error("its answer is too large, or has too many key parts or tags")]
     Oversized,
     #[error("all its instances stayed busy")]
     Busy,

@@ -172,10 +172,13 @@ impl ResourceLimiter for Allowance {
 
 impl From<wasmtime::Error> for Fault {
     fn from(error: wasmtime::Error) -> Self {
+        let cause = error.root_cause().to_string();
         match error.downcast_ref::<Trap>() {
             Some(Trap::Interrupt) => Self::Timeout,
             _ if error.is::<OutOfMemory>() => Self::Memory,
-            _ => Self::Trap(error.root_cause().to_string()),
+            // Wasmtime keeps this error's type private.
+            None if cause.contains("fuel allocated for hostcalls") => Self::Oversized,
+            _ => Self::Trap(cause),
         }
     }
 }

@@ -70,11 +70,8 @@ fn suggest_commands(stage: &Stage) {
     curl("BOB", last, "/products");
     curl("BOB", first, "/me");
     let admin = first.admin.address;
-    println!(
-        "curl -i -H 'Authorization: Bearer {}' http://{admin}/v1/purge --data '{}'",
-        Gateway::ADMIN_TOKEN,
-        r#"{"tenant":"acme"}"#
-    );
+    let (token, order) = (Gateway::ADMIN_TOKEN, r#"{"tenant":"acme"}"#);
+    println!("curl -i -H 'Authorization: Bearer {token}' http://{admin}/v1/purge --data '{order}'");
     println!("curl http://{admin}/metrics");
     if let Some(fleet) = &stage.fleet {
         println!("redis-cli -p {} --scan", fleet.redis.address.port());
