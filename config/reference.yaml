@@ -66,6 +66,7 @@ routes:
     purge:
       - "product:{id}"
       - { tag: catalogue, tenant: "*", soft: true }
+      - { url: "/products/{id}/reviews" } # or `subject`, `route` or `all`
 
   - path: /products
     auth: users

@@ -123,3 +123,13 @@ async fn metrics_count_each_outcome_by_route() {
     }
     assert_eq!(gateway.metric("keygate_l1_entries", &[]).await, 1);
 }
+
+#[tokio::test]
+async fn a_subject_purge_reaches_a_variant_that_is_one_users() {
+    let upstream = Upstream::start(|_| Answer::ok("mine").header("vary", "Authorization")).await;
+    let routes = "routes: [{ path: /, auth: users, cache: { ttl: 1h, share: tenant } }]";
+    let (gateway, alice) = (gateway(&upstream, routes).await, alice());
+    warm(|| gateway.get("/").bearer(&alice)).await;
+    gateway.purge(json!({ "subject": "alice" })).await;
+    assert_eq!(gateway.get("/").bearer(&alice).await.cache_status(), STORED);
+}

@@ -264,3 +264,16 @@ async fn only_the_gateway_says_who_is_asking() {
         "keygate-tenant=a%0D%0Ab:%20c;keygate-subject=zo%C3%AB%2C%20100%25;"
     );
 }
+
+#[tokio::test]
+async fn an_unverified_identity_is_not_shared_on_the_strength_of_must_revalidate() {
+    let upstream = Upstream::start(|seen| {
+        Answer::ok(seen.number.to_string()).cache_control("max-age=60, must-revalidate")
+    })
+    .await;
+    let gateway = gateway(&upstream, "").await;
+    for header in ["cookie", "x-tenant-id", "x-ms-client-principal", "x-org"] {
+        let reply = gateway.get("/me").header(header, "alice").await;
+        assert_eq!(reply.cache_status(), "fwd=uri-miss; detail=credentials", "{header}");
+    }
+}

@@ -189,3 +189,24 @@ async fn a_plugins_limits_can_be_raised() {
         STORED
     );
 }
+
+#[tokio::test]
+async fn a_plugins_soft_purge_leaves_the_entry_stale() {
+    let upstream = numbering().await;
+    let gateway = with_plugin(&upstream, "probe", "").await;
+    warm(|| gateway.get("/items/1").bearer(&alice())).await;
+    gateway.put("/stock/1").bearer(&alice()).header("x-probe", "softly").await;
+    assert_eq!(gateway.get("/items/1").bearer(&alice()).await.cache_status(), "fwd=stale; stored");
+}
+
+#[tokio::test]
+async fn a_plugin_cannot_share_an_entry_that_is_tagged_with_one_subject() {
+    let upstream = numbering().await;
+    let rest = format!(
+        r#"plugins: {{ it: {{ file: {:?} }} }}
+routes: [{{ path: /items/1, auth: users, plugin: it, cache: {{ ttl: 1h, tags: "of:{{auth.subject}}" }} }}]"#,
+        plugin("tenant-roles")
+    );
+    let readers: [(_, _, &[&str]); 3] = ["a", "b", "a"].map(|user| ("acme", user, &["x"][..]));
+    assert_eq!(fetches(&gateway(&upstream, &rest).await, &readers).await, "121");
+}

@@ -60,3 +60,25 @@ async fn a_cold_conditional_head_or_range_leaves_a_plain_get_the_whole_body() {
         assert_eq!((hit.status, hit.cache_status()), (status, L1));
     }
 }
+
+#[tokio::test]
+async fn a_validator_that_may_be_from_another_login_or_an_earlier_write_gets_the_body() {
+    const NOON: &str = "Mon, 04 Jan 2027 12:00:00 GMT";
+    const DIGEST: &str = "\"9e107d9d372bb6826bd81d3542a419d6\"";
+    let upstream = Upstream::start(|seen| {
+        let etag = if seen.path() == "/row" { "\"1\"" } else { DIGEST };
+        Answer::ok("body").header("etag", etag).header("last-modified", NOON)
+    })
+    .await;
+    let gateway = gateway(&upstream, PER_USER).await;
+    for (path, validator, value, status) in [
+        ("/row", "if-none-match", "\"1\"", 200),
+        ("/row", "if-modified-since", NOON, 200),
+        ("/hashed", "if-none-match", DIGEST, 304),
+    ] {
+        for _miss_then_hit in 0..2 {
+            let reply = gateway.get(path).bearer(&grace()).header(validator, value).await;
+            assert_eq!(reply.status, status, "{path} {validator}");
+        }
+    }
+}

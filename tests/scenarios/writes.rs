@@ -155,21 +155,71 @@ async fn a_write_that_timed_out_purges_now_and_again_later() {
 
 #[tokio::test]
 async fn a_write_that_streams_its_response_purges_again_at_the_end() {
-    let (mut progress, body) = Channel::new(1);
-    let body = Mutex::new(Some(body));
-    let upstream = Upstream::start(move |seen| {
-        if seen.is_read() {
-            Answer::ok(seen.number.to_string())
-        } else {
-            Answer::streamed(body.lock().take().unwrap())
-        }
-    })
-    .await;
+    for framing in [("transfer-encoding", "chunked"), ("content-length", "8")] {
+        let (mut progress, body) = Channel::new(1);
+        let body = Mutex::new(Some(body));
+        let upstream = Upstream::start(move |seen| {
+            if seen.is_read() {
+                Answer::ok(seen.number.to_string())
+            } else {
+                Answer::streamed(body.lock().take().unwrap()).header(framing.0, framing.1)
+            }
+        })
+        .await;
+        let gateway = gateway(&upstream, PUBLIC).await;
+        progress.send_data("all ".into()).await.unwrap();
+        let import = gateway.post("/rows/import").open().await.unwrap();
+        assert_eq!(warm(|| gateway.get("/rows")).await.text(), "2");
+        progress.send_data("done".into()).await.unwrap();
+        drop(progress);
+        assert_eq!(import.collect().await.unwrap().to_bytes(), "all done");
+        assert_eq!(gateway.get("/rows").await.text(), "3", "{framing:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_write_to_an_id_with_an_encoded_slash_purges_its_list() {
+    let upstream = numbering().await;
     let gateway = gateway(&upstream, PUBLIC).await;
-    let import = gateway.post("/rows/import").open().await.unwrap();
-    assert_eq!(warm(|| gateway.get("/rows")).await.text(), "2");
-    progress.send_data("done".into()).await.unwrap();
-    drop(progress);
-    assert_eq!(import.collect().await.unwrap().to_bytes(), "done");
-    assert_eq!(gateway.get("/rows").await.text(), "3");
+    for path in ["/files/a%2Fb", "/files/CORP%5Cbob/"] {
+        warm(|| gateway.get("/files")).await;
+        gateway.call("DELETE", path).await;
+        assert_eq!(gateway.get("/files").await.cache_status(), STORED, "{path}");
+    }
+}
+
+#[tokio::test]
+async fn a_route_or_a_plugin_purges_by_url_subject_route_or_all() {
+    let upstream = numbering().await;
+    let rest = format!(
+        r#"plugins: {{ probe: {{ file: {:?} }} }}
+routes:
+  - {{ name: item, path: "/items/{{id}}", auth: users, cache: {{ ttl: 1h, share: tenant }} }}
+  - {{ path: /me, auth: users, cache: {{ ttl: 1h }} }}
+  - {{ path: "/by/url/{{id}}", auth: users, purge: {{ url: "/items/{{id}}" }} }}
+  - {{ path: "/by/subject/{{id}}", auth: users, purge: {{ subject: "{{id}}" }} }}
+  - {{ path: /by/route, auth: users, purge: {{ route: item, soft: true }} }}
+  - {{ path: /by/all, auth: users, purge: {{ all: true }} }}
+  - {{ path: /by/plugin, auth: users, plugin: probe }}"#,
+        plugin("probe")
+    );
+    let (gateway, alice, bob, grace) = (gateway(&upstream, &rest).await, alice(), bob(), grace());
+    let reads = [("/items/1", &*alice), ("/items/a%3Fb", &alice), ("/me", &bob), ("/me?g", &grace)];
+    let cases: [(&str, &str, &[&str]); 4] = [
+        ("/by/url/a%3Fb", "url=/items/a%3Fb?x=1", &["/items/a%3Fb"]),
+        ("/by/subject/bob", "subject=bob", &["/me"]),
+        ("/by/route", "route=item", &["/items/1", "/items/a%3Fb"]),
+        ("/by/all", "all", &["/items/1", "/items/a%3Fb", "/me"]),
+    ];
+    for (target, order, expected) in cases {
+        for write in [gateway.put(target), gateway.put("/by/plugin").header("x-probe", order)] {
+            assert_eq!(
+                purged_by(&gateway, &reads, write.bearer(&alice)).await,
+                expected,
+                "{order}"
+            );
+        }
+    }
+    let unclear = gateway.put("/by/plugin").header("x-probe", "url=items").bearer(&alice);
+    assert_eq!(purged_by(&gateway, &reads, unclear).await, cases[3].2);
 }

@@ -5,19 +5,34 @@ use http::{HeaderMap, HeaderName, StatusCode};
 
 use crate::fields::members;
 use crate::freshness::date;
+use crate::policy::Policy;
+use crate::vary::Asker;
 
-pub fn is_not_modified(request: &HeaderMap, status: StatusCode, response: &HeaderMap) -> bool {
+/// With its quotes. A shorter tag may be a row's version, which other tenants' rows share.
+const SHORTEST_DIGEST: usize = 18;
+
+/// A client may have its copy from another login, or from earlier in the second of a write. So
+/// only an upstream that was written for caches is trusted to tell bodies apart by any validator.
+pub fn is_not_modified(
+    asker: Asker<'_>,
+    policy: &Policy,
+    status: StatusCode,
+    response: &HeaderMap,
+) -> bool {
+    let request = asker.headers;
     if status != StatusCode::OK {
         return false;
     }
     if request.contains_key(IF_NONE_MATCH) {
         let current = response.get(ETAG).map(|etag| opaque(etag.as_bytes()));
+        let current = current.filter(|etag| asker.user.is_none() || etag.len() >= SHORTEST_DIGEST);
         return members(request, &IF_NONE_MATCH)
             .any(|etag| etag == b"*" || Some(opaque(etag)) == current);
     }
-    date(request, &IF_MODIFIED_SINCE).is_some_and(|since| {
-        date(response, &LAST_MODIFIED).is_some_and(|modified| modified <= since)
-    })
+    !policy.keys_all_headers
+        && date(request, &IF_MODIFIED_SINCE).is_some_and(|since| {
+            date(response, &LAST_MODIFIED).is_some_and(|modified| modified <= since)
+        })
 }
 
 /// Whether a field describes the body, which a 304 does not have (section 15.4.5).
@@ -41,7 +56,10 @@ mod tests {
     fn entity_tags_compare_weakly_and_outrank_dates() {
         let noon = "Mon, 04 Jan 2027 12:00:00 GMT";
         let response = headers(&[("etag", "W/\"1\""), ("last-modified", noon)]);
-        let check = |request| is_not_modified(&headers(request), StatusCode::OK, &response);
+        let check = |request| {
+            let asker = Asker { headers: &headers(request), user: None };
+            is_not_modified(asker, &Policy::default(), StatusCode::OK, &response)
+        };
         assert!(check(&[("if-none-match", "\"0\", \"1\"")]));
         assert!(check(&[("if-modified-since", "Mon, 04 Jan 2027 12:00:00 GMT")]));
         assert!(!check(&[("if-modified-since", "Mon, 04 Jan 2027 11:59:59 GMT")]));

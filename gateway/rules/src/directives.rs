@@ -12,7 +12,6 @@ pub struct Directives {
     pub no_cache: bool,
     pub private: bool,
     pub public: bool,
-    pub must_revalidate: bool,
     pub max_age: Option<Duration>,
     pub s_maxage: Option<Duration>,
 }
@@ -30,7 +29,6 @@ impl Directives {
                 b"no-cache" => found.no_cache = true,
                 b"private" => found.private = true,
                 b"public" => found.public = true,
-                b"must-revalidate" => found.must_revalidate = true,
                 b"max-age" => keep_shortest(&mut found.max_age, argument),
                 b"s-maxage" => keep_shortest(&mut found.s_maxage, argument),
                 _ => {}
@@ -39,9 +37,9 @@ impl Directives {
         found
     }
 
-    /// RFC 9111 section 3.5.
+    /// RFC 9111 section 3.5 also counts `must-revalidate`, but upstreams send it on private pages.
     pub fn allow_sharing_despite_credentials(&self) -> bool {
-        self.public || self.must_revalidate || self.s_maxage.is_some()
+        self.public || self.s_maxage.is_some()
     }
 }
 

@@ -94,7 +94,7 @@ fn is_tracing(name: &str) -> bool {
 
 /// Whether a request header may say who is asking. A wrong yes costs a miss, a wrong no a leak.
 pub fn is_credential(name: &HeaderName) -> bool {
-    const WORDS: [&str; 13] = [
+    const WORDS: &[&str] = &[
         "auth",
         "cookie",
         "key",
@@ -108,6 +108,13 @@ pub fn is_credential(name: &HeaderName) -> bool {
         "cert",
         "user",
         "oidc",
+        "tenant",
+        "org",
+        "account",
+        "customer",
+        "principal",
+        "email",
+        "role",
     ];
     matches!(role(name), Role::Other | Role::Forwarding)
         && WORDS.iter().any(|word| name.as_str().contains(word))

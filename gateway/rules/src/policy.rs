@@ -14,6 +14,8 @@ pub struct Policy {
     pub ttl: Option<Duration>,
     pub max_ttl: Option<Duration>,
     pub share: Share,
+    /// Whether a tag names the subject, which holds for one user only, whatever a plugin says.
+    pub is_per_user: bool,
     pub version: u32,
     pub tags: Vec<Template>,
     pub max_body: usize,
@@ -30,6 +32,7 @@ impl Default for Policy {
             ttl: None,
             max_ttl: None,
             share: Share::User,
+            is_per_user: false,
             version: 1,
             tags: Vec::new(),
             max_body: 8 << 20,

@@ -3,7 +3,8 @@
 //! Both are digests, so no subject or query value reaches Redis through them. Nodes of different
 //! releases share one purge log, so the digests must never change.
 
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, Uri};
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Parts;
@@ -28,6 +29,14 @@ impl Tag {
     /// Every host, query, scope and variant of a path.
     pub fn path(raw: &str) -> Self {
         Self::of_folded_path(&path::fold(raw))
+    }
+
+    /// A path or a whole URL, as a browser shows it: with spaces, and letters beyond ASCII.
+    pub fn url(url: &str) -> Option<Self> {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'<').add(b'>').add(b'`');
+        let escaped = utf8_percent_encode(url.trim(), ESCAPED).to_string();
+        let uri = escaped.parse::<Uri>().ok()?;
+        (uri.scheme().is_some() || escaped.starts_with('/')).then(|| Self::path(uri.path()))
     }
 
     pub(crate) fn of_folded_path(folded: &str) -> Self {

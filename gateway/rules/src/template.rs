@@ -3,11 +3,24 @@
 use std::borrow::Cow;
 use std::str::FromStr;
 
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
 use crate::query;
 use crate::tag::{MAX_TAGS, Tag};
 
+const MAX_FILLED_BYTES: usize = 1 << 20;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Template(Vec<Piece>);
+
+/// What a route says that its writes purge.
+pub enum Target {
+    Tag(Template),
+    Url(Template),
+    Subject(Template),
+    Route(String),
+    All,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 enum Piece {
@@ -35,7 +48,7 @@ pub struct Values<'a> {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum TemplateError {
-    #[error("a tag cannot be empty")]
+    #[error("cannot be empty")]
     Empty,
     #[error("a brace is not matched; a variable is written `{{name}}`")]
     Brace,
@@ -65,6 +78,10 @@ impl FromStr for Template {
 }
 
 impl Template {
+    pub fn starts_with(&self, prefix: &str) -> bool {
+        matches!(self.0.first(), Some(Piece::Text(text)) if text.starts_with(prefix))
+    }
+
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.0.iter().filter_map(|piece| match piece {
             Piece::Variable(variable) => Some(variable),
@@ -73,15 +90,27 @@ impl Template {
     }
 
     /// One tag for each combination of repeated query values. `None` if a claim is missing, or if
-    /// there would be more than [`MAX_TAGS`].
+    /// they would be too many or too long.
     pub fn tags(&self, values: Values<'_>) -> Option<Vec<Tag>> {
+        Some(self.fill(values, |value| value)?.iter().map(Tag::named).collect())
+    }
+
+    fn fill(
+        &self,
+        values: Values<'_>,
+        escape: fn(Cow<'_, str>) -> Cow<'_, str>,
+    ) -> Option<Vec<String>> {
         let mut names = vec![String::new()];
         for piece in &self.0 {
             let choices = match piece {
                 Piece::Text(text) => vec![Cow::Borrowed(text.as_str())],
-                Piece::Variable(variable) => variable.choices(values)?,
+                Piece::Variable(variable) => {
+                    variable.choices(values)?.into_iter().map(escape).collect()
+                }
             };
-            if names.len() * choices.len() > MAX_TAGS {
+            let bytes = choices.len() * names.iter().map(String::len).sum::<usize>()
+                + names.len() * choices.iter().map(|choice| choice.len()).sum::<usize>();
+            if names.len() * choices.len() > MAX_TAGS || bytes > MAX_FILLED_BYTES {
                 return None;
             }
             names = names
@@ -89,7 +118,33 @@ impl Template {
                 .flat_map(|name| choices.iter().map(move |choice| format!("{name}{choice}")))
                 .collect();
         }
-        Some(names.iter().map(Tag::named).collect())
+        Some(names)
+    }
+}
+
+impl Target {
+    pub fn template(&self) -> Option<&Template> {
+        match self {
+            Self::Tag(template) | Self::Url(template) | Self::Subject(template) => Some(template),
+            Self::Route(_) | Self::All => None,
+        }
+    }
+
+    /// `None` where [`Template::tags`] is.
+    pub fn tags(&self, values: Values<'_>) -> Option<Vec<Tag>> {
+        match self {
+            Self::Tag(template) => template.tags(values),
+            Self::Url(template) => {
+                let escape: fn(Cow<'_, str>) -> Cow<'_, str> =
+                    |value| utf8_percent_encode(&value, NON_ALPHANUMERIC).to_string().into();
+                template.fill(values, escape)?.iter().map(|url| Tag::url(url)).collect()
+            }
+            Self::Subject(template) => Some(
+                template.fill(values, |value| value)?.iter().map(|id| Tag::subject(id)).collect(),
+            ),
+            Self::Route(name) => Some(vec![Tag::route(name)]),
+            Self::All => Some(vec![Tag::ALL]),
+        }
     }
 }
 
@@ -162,5 +217,15 @@ mod tests {
             let rendered = tags(&format!("{prefix}{{id}}"), Values { params, ..Values::default() });
             prop_assert_eq!(rendered, Some(vec![Tag::named(prefix + &value)]));
         }
+    }
+
+    #[test]
+    fn a_long_value_is_not_multiplied_by_a_repeated_one() {
+        let template: Template = "{id}:{query.x}".parse().unwrap();
+        let (params, query) = ([("id".into(), "a".repeat(4000))], "x=1&".repeat(1000));
+        assert_eq!(
+            template.tags(Values { params: &params, query: &query, ..Values::default() }),
+            None
+        );
     }
 }

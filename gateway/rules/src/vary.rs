@@ -89,7 +89,9 @@ impl Audience {
     }
 
     pub fn is_one_user(&self) -> bool {
-        self.narrowed.as_ref().is_some_and(|narrowed| narrowed.private)
+        let is_personal = |field: &String| field == "authorization" || field == "keygate-subject";
+        (self.narrowed.as_ref())
+            .is_some_and(|narrowed| narrowed.private || narrowed.fields.iter().any(is_personal))
     }
 
     fn bars_credentials_of(&self, asker: Asker<'_>) -> bool {

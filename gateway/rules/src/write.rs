@@ -3,7 +3,7 @@
 use http::header::{CONTENT_LOCATION, LOCATION};
 use http::{HeaderMap, HeaderName, StatusCode};
 
-use crate::path;
+use crate::path::{self, Path};
 use crate::tag::{self, Tag};
 
 /// What an unsafe request did to the upstream's data.
@@ -29,7 +29,13 @@ impl Effect {
 /// The path that was written to, and its parent.
 pub fn tags_of_target(raw_path: &str) -> Vec<Tag> {
     let folded = path::fold(raw_path);
-    [Some(&*folded), path::parent(&folded)].into_iter().flatten().map(Tag::of_folded_path).collect()
+    let lenient = [Some(&*folded), path::parent(&folded)].into_iter().flatten();
+    let mut tags: Vec<_> = lenient.map(Tag::of_folded_path).collect();
+    // To most upstreams, an encoded slash is part of an id.
+    let normal = Path::parse(raw_path).normal;
+    let strict = path::parent(path::without_trailing_slash(&normal)).map(Tag::path);
+    tags.extend(strict.filter(|parent| !tags.contains(parent)));
+    tags
 }
 
 /// The paths on `hosts` that a write's response points at.

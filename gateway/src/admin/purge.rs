@@ -1,6 +1,5 @@
 //! What an operator or an application asks to have purged.
 
-use http::Uri;
 use keygate_rules::tag::{Purge, Tag, TenantId};
 use serde::Deserialize;
 use serde_json::Value;
@@ -38,7 +37,8 @@ impl Order {
     ) -> Result<Vec<Purge>, String> {
         let mut tags: Vec<_> = self.tags.iter().flatten().map(Tag::named).collect();
         for url in self.urls.iter().flatten() {
-            tags.push(Tag::path(&path_of(url)?));
+            let unfit = || format!("{url:?} is neither a URL nor a path that starts with `/`");
+            tags.push(Tag::url(url).ok_or_else(unfit)?);
         }
         tags.extend(self.subject.as_deref().map(Tag::subject));
         if let Some(route) = &self.route {
@@ -64,20 +64,6 @@ impl Order {
         let tenant = self.tenant.as_deref().map(TenantId::new);
         Ok(tags.into_iter().map(|tag| Purge { tag, tenant, soft: self.soft }).collect())
     }
-}
-
-/// People paste URLs as a browser shows them, with spaces and letters beyond ASCII.
-fn path_of(url: &str) -> Result<String, String> {
-    const ESCAPED: &percent_encoding::AsciiSet =
-        &percent_encoding::CONTROLS.add(b' ').add(b'<').add(b'>').add(b'`');
-    let escaped = percent_encoding::utf8_percent_encode(url.trim(), ESCAPED).to_string();
-    let parsed = escaped
-        .parse::<Uri>()
-        .ok()
-        .filter(|uri| uri.scheme().is_some() || escaped.starts_with('/'));
-    parsed
-        .map(|uri| uri.path().to_owned())
-        .ok_or_else(|| format!("{url:?} is neither a URL nor a path that starts with `/`"))
 }
 
 fn present<'de, D: serde::Deserializer<'de>, T: Deserialize<'de>>(

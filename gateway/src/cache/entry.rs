@@ -136,6 +136,14 @@ impl Entry {
         &self.value
     }
 
+    /// Reads a byte of each cache line that a hit needs, so that the processor waits for them all
+    /// at once rather than for each in turn.
+    pub fn prefetch(&self) {
+        let bytes = self.value.chunks(64).take(32).fold(0, |all, line| all ^ line[0]);
+        let lengths = self.headers.iter().fold(0, |all, (_, line)| all ^ line.len());
+        std::hint::black_box((bytes, lengths));
+    }
+
     pub fn age(&self, now: Moment) -> Duration {
         self.age_at_expiry.saturating_sub(self.expires.since(now))
     }

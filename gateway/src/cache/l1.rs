@@ -1,7 +1,7 @@
 //! The in-process tier.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use keygate_rules::key::Key;
@@ -13,18 +13,19 @@ use crate::clock::Moment;
 
 /// An entry must fit in one segment.
 const SMALLEST_SEGMENT: u64 = 64 << 20;
-const STRIPES: usize = 1 << 14;
+/// Few enough to stay in the processor's cache, as every hit reads one.
+const STRIPES: usize = 1 << 11;
 
 pub struct L1 {
     entries: SegmentedCache<Key, Arc<Entry>, foldhash::quality::RandomState>,
     segment_bytes: u64,
     /// Counts Redis's pushes by key, so that one that overtakes an insert is not lost.
-    evictions: Box<[AtomicU64]>,
+    evictions: Box<[AtomicU32]>,
 }
 
 /// To be taken before the Redis command whose reply is to be inserted.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Fence(u64);
+pub struct Fence(u32);
 
 impl L1 {
     pub fn new(bytes: u64) -> Self {
@@ -35,7 +36,7 @@ impl L1 {
             .weigher(|_, entry: &Arc<Entry>| entry.weight().try_into().unwrap_or(u32::MAX))
             .expire_after(AtOwnDeadline)
             .build_with_hasher(Default::default());
-        let evictions = std::iter::repeat_with(AtomicU64::default).take(STRIPES).collect();
+        let evictions = std::iter::repeat_with(AtomicU32::default).take(STRIPES).collect();
         Self { entries, segment_bytes: bytes / segments as u64, evictions }
     }
 
@@ -63,6 +64,8 @@ impl L1 {
 
     pub fn remove(&self, key: &Key) {
         self.entries.invalidate(key);
+        // Voids any shortcut that a thread made to the entry before it was gone.
+        self.stripe(key).fetch_add(1, SeqCst);
     }
 
     /// Removes the entry, and any that is on its way in.
@@ -72,10 +75,11 @@ impl L1 {
     }
 
     pub fn evict_all(&self) {
-        for stripe in &self.evictions {
-            stripe.fetch_add(1, SeqCst);
-        }
+        let move_fences =
+            || self.evictions.iter().for_each(|stripe| _ = stripe.fetch_add(1, SeqCst));
+        move_fences();
         self.entries.invalidate_all();
+        move_fences();
     }
 
     /// The number of entries and their bytes.
@@ -84,7 +88,7 @@ impl L1 {
         (self.entries.entry_count(), self.entries.weighted_size())
     }
 
-    fn stripe(&self, key: &Key) -> &AtomicU64 {
+    fn stripe(&self, key: &Key) -> &AtomicU32 {
         &self.evictions[key.short() as usize % STRIPES]
     }
 }

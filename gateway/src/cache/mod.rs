@@ -5,6 +5,7 @@ mod flight;
 mod l1;
 mod l2;
 mod name;
+mod recent;
 mod tracker;
 
 use std::sync::Arc;
@@ -81,6 +82,12 @@ impl Cache {
     }
 
     pub fn in_l1(&self, key: &Key, now: Moment) -> Lookup {
+        let fence = self.l1.fence(key);
+        let is_fresh =
+            |entry: &Arc<Entry>| self.is_servable(entry, now) && self.is_tracked(entry, now);
+        if let Some(entry) = recent::get(key, fence).filter(is_fresh) {
+            return Lookup::Fresh(entry);
+        }
         let Some(entry) = self.l1.get(key) else { return Lookup::Absent };
         match self.coherence.judge(&entry.provenance, now) {
             Verdict::Unknown => Lookup::Absent,
@@ -89,6 +96,7 @@ impl Cache {
                 Lookup::Absent
             }
             Verdict::Valid if now < entry.expires && self.is_tracked(&entry, now) => {
+                recent::note(key, fence, &entry);
                 Lookup::Fresh(entry)
             }
             Verdict::Valid if now < entry.expires => Lookup::Untracked(entry),

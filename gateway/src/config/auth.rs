@@ -9,6 +9,7 @@ use super::fault::{Fault, Key};
 use super::values::{Many, Name};
 use super::{Context, schema};
 use crate::identity::{Authenticator, Claim, ClaimNames, Expectations, Jwks, Keys, VerifyingKey};
+use crate::route::Routes;
 
 const JWKS_REFRESH: Duration = Duration::from_secs(300);
 
@@ -50,6 +51,15 @@ pub fn build_all(
         Ok((name, Auth { authenticator: Arc::new(authenticator), names, description }))
     };
     sections.into_iter().map(build).collect()
+}
+
+pub fn warn_of_unused(sections: &BTreeMap<String, Auth>, routes: &Routes) {
+    for (name, auth) in sections {
+        let mut in_use = routes.iter().flat_map(|route| &route.auth);
+        if !in_use.any(|used| Arc::ptr_eq(used, &auth.authenticator)) {
+            tracing::warn!("no route has `auth: {name}`, so its tokens are not verified");
+        }
+    }
 }
 
 fn keys(jwt: schema::Jwt, key: &Key) -> Result<Keys, Fault> {

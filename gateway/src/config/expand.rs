@@ -5,6 +5,9 @@
 use std::collections::BTreeMap;
 
 pub fn expand(text: &str, environment: &BTreeMap<String, String>) -> Result<String, String> {
+    if is_variable_of_another_syntax(text) {
+        return Err("a variable is written `${NAME}`, with braces".into());
+    }
     let mut expanded = String::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -19,6 +22,14 @@ pub fn expand(text: &str, environment: &BTreeMap<String, String>) -> Result<Stri
         rest = after;
     }
     Ok(expanded + rest)
+}
+
+/// `$NAME`, `$(NAME)` or `%NAME%`. Taken as it stands, it would be a secret that anyone can guess.
+fn is_variable_of_another_syntax(text: &str) -> bool {
+    let name = text.trim_matches(['$', '(', ')', '%']);
+    text.starts_with(['$', '%'])
+        && name.starts_with(|first: char| first.is_ascii_uppercase())
+        && name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'))
 }
 
 fn look_up<'a>(
@@ -39,7 +50,12 @@ fn look_up<'a>(
     let value = environment.get(name).map(String::as_str);
     let value = value.filter(|value| !value.is_empty()).or(default).or(value);
     value.ok_or_else(|| {
-        format!("the variable {name} is not set; set it, or write `${{{name}:-default}}`")
+        let other = if name.contains(char::is_uppercase) {
+            format!("write `${{{name}:-default}}`")
+        } else {
+            format!("write `{{{name}}}` for a route's own variable")
+        };
+        format!("the variable {name} is not set; set it, or {other}")
     })
 }
 

@@ -64,6 +64,9 @@ impl From<figment::Error> for Fault {
                 };
                 match found {
                     Actual::Seq => format!("expected {expected}, not a list"),
+                    Actual::Map if expected == "a list" => {
+                        "expected a list; start each item with `- `".to_owned()
+                    }
                     Actual::Map => format!(
                         "expected {expected}, not keys and values; text that starts with `{{` needs quotes"
                     ),

@@ -6,6 +6,7 @@ mod expand;
 mod fault;
 mod overrides;
 mod plugins;
+mod purges;
 mod routes;
 mod schema;
 mod values;
@@ -93,6 +94,8 @@ impl Config {
             auth: auth::build_all(file.auth, context)?,
             plugins: plugins::load_all(file.plugins, context).await?,
         };
+        let routes = routes::build_all(file.routes, &named, context)?;
+        auth::warn_of_unused(&named.auth, &routes);
         Ok(Self {
             listen: file.listen.0.into_iter().map(|address| address.0).collect(),
             admin: AdminConfig {
@@ -105,7 +108,7 @@ impl Config {
             redis: file
                 .redis
                 .map(|redis| RedisConfig { server: redis.url.0, timeout: redis.timeout.0 }),
-            routes: routes::build_all(file.routes, &named, context)?,
+            routes,
             authenticators: named.auth.into_values().map(|auth| auth.authenticator).collect(),
         })
     }

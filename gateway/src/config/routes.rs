@@ -12,10 +12,10 @@ use keygate_rules::template::{Template, Variable};
 
 use super::auth::Auth;
 use super::fault::{Fault, Key, suggestion};
-use super::values::{Many, Name, Parsed};
-use super::{Context, schema};
+use super::values::{self, Many, Name, Parsed};
+use super::{Context, purges, schema};
 use crate::plugin::Plugin;
-use crate::route::{Conflict, PathPattern, Pattern, PurgeRule, Route, Routes};
+use crate::route::{Conflict, PathPattern, Pattern, Route, Routes};
 use crate::upstream::Upstream;
 
 /// Redis refuses a value of 512 MiB.
@@ -52,6 +52,7 @@ pub fn build_all(
             )
         }
     };
+    purges::check_route_names(&routes, &top)?;
     Routes::new(routes, fallback).map_err(|Conflict { earlier, later }| {
         let place = context.document.place(&top.at(earlier));
         top.at(later).at("path").fault(format!(
@@ -97,21 +98,17 @@ fn build(
         return Err(key.at("path").fault(format!("two variables are named `{repeated}`")));
     }
 
-    let tags = section
-        .cache
-        .tags
-        .0
-        .iter()
-        .enumerate()
-        .map(|(index, tag)| (key.at("cache").at("tags").at(index), &tag.0));
-    let purged = section
-        .purge
-        .0
-        .iter()
-        .enumerate()
-        .map(|(index, purge)| (key.at("purge").at(index), &purge.0.tag.0));
-    for (key, template) in tags.chain(purged) {
-        check_variables(template, &pattern, auth).map_err(|message| key.fault(message))?;
+    for (index, tag) in section.cache.tags.0.iter().enumerate() {
+        check_variables(&tag.0, &pattern, auth, &key.at("cache").at("tags").at(index))?;
+    }
+    let methods = methods(section.methods, key)?;
+    let purges = purges::build_all(section.purge, &methods, &key.at("purge"))?;
+    for (index, rule) in purges.iter().enumerate() {
+        let key = key.at("purge").at(index);
+        rule.target
+            .template()
+            .map(|text| check_variables(text, &pattern, auth, &key))
+            .transpose()?;
     }
     let mode = section.cache.mode;
     let policy = policy(section.cache, &key.at("cache"), auth, plugin.is_some())?;
@@ -126,16 +123,13 @@ fn build(
         outcomes: context.metrics.outcomes(&name),
         name,
         pattern,
-        methods: methods(
-            section.methods.map(|listed| listed.0.into_iter().map(|method| method.0).collect()),
-            key,
-        )?,
+        methods,
         fingerprint: fingerprint.digest(),
         upstream: upstream.clone(),
         auth: auth.map(|auth| auth.authenticator.clone()),
         plugin: plugin.cloned(),
         policy: if mode == schema::Mode::On { Ok(Arc::new(policy)) } else { Err(Bypass::CacheOff) },
-        purges: section.purge.0.into_iter().map(|item| purge_rule(item.0)).collect(),
+        purges,
         consistency: section.consistency,
     })
 }
@@ -155,8 +149,8 @@ fn look_up<'a, T>(
     name.as_deref().map(|name| sections.get(name).ok_or_else(|| dangling(name))).transpose()
 }
 
-fn methods(listed: Option<Vec<Method>>, route: &Key) -> Result<Vec<Method>, Fault> {
-    match listed {
+fn methods(listed: Option<Many<values::Method>>, route: &Key) -> Result<Vec<Method>, Fault> {
+    match listed.map(|listed| listed.0.into_iter().map(|method| method.0).collect::<Vec<_>>()) {
         Some(none) if none.is_empty() => {
             Err(route.at("methods").fault("is empty; remove it to match every method"))
         }
@@ -169,24 +163,27 @@ fn check_variables(
     template: &Template,
     pattern: &Pattern,
     auth: Option<&Auth>,
-) -> Result<(), String> {
-    template.variables().try_for_each(|variable| match variable {
-        Variable::Param(name) if !pattern.names().any(|known| known == name) => {
-            let known: Vec<_> = pattern
-                .names()
-                .map(String::as_str)
-                .chain(["auth.tenant", "auth.subject", "query.NAME"])
-                .collect();
-            Err(format!("unknown variable `{{{name}}}`{}", suggestion(name, known.into_iter())))
-        }
-        Variable::Tenant | Variable::Subject if auth.is_none() => {
-            Err("`{auth.tenant}` and `{auth.subject}` need `auth` on the route".into())
-        }
-        Variable::Tenant if auth.is_some_and(|auth| auth.names.tenant.is_none()) => {
-            Err("`{auth.tenant}` needs `tenant` in the route's auth".into())
-        }
-        _ => Ok(()),
-    })
+    key: &Key,
+) -> Result<(), Fault> {
+    let checked: Result<(), String> =
+        template.variables().try_for_each(|variable| match variable {
+            Variable::Param(name) if !pattern.names().any(|known| known == name) => {
+                let known: Vec<_> = pattern
+                    .names()
+                    .map(String::as_str)
+                    .chain(["auth.tenant", "auth.subject", "query.NAME"])
+                    .collect();
+                Err(format!("unknown variable `{{{name}}}`{}", suggestion(name, known.into_iter())))
+            }
+            Variable::Tenant | Variable::Subject if auth.is_none() => {
+                Err("`{auth.tenant}` and `{auth.subject}` need `auth` on the route".into())
+            }
+            Variable::Tenant if auth.is_some_and(|auth| auth.names.tenant.is_none()) => {
+                Err("`{auth.tenant}` needs `tenant` in the route's auth".into())
+            }
+            _ => Ok(()),
+        });
+    checked.map_err(|message| key.fault(message))
 }
 
 fn policy(
@@ -200,6 +197,7 @@ fn policy(
     let ignores_authorization =
         cache.key.ignore_headers.0.iter().any(|name| name.0 == http::header::AUTHORIZATION);
     let is_shared = cache.share != Share::User;
+    let is_per_user = cache.tags.0.iter().any(names_subject);
     let mistakes = [
         (is_shared && auth.is_none(), key.at("share"), "needs `auth` on the route"),
         (
@@ -209,7 +207,7 @@ fn policy(
             "needs `permissions` in the route's auth, to name the claims that hold them",
         ),
         (
-            is_shared && cache.tags.0.iter().any(names_subject),
+            is_shared && is_per_user,
             key.at("tags"),
             "a shared entry has no one `{auth.subject}`; use `share: user`",
         ),
@@ -233,6 +231,7 @@ fn policy(
         ttl: cache.ttl.map(|ttl| ttl.0),
         max_ttl: cache.max_ttl.map(|ttl| ttl.0),
         share: cache.share,
+        is_per_user,
         version: cache.version.unwrap_or(usual.version),
         tags: cache.tags.into_vec(),
         max_body: cache.max_body.map_or(usual.max_body, |size| size.0 as usize),
@@ -240,8 +239,4 @@ fn policy(
         ignore_headers: cache.key.ignore_headers.into_vec(),
         ignore_upstream: cache.ignore_upstream.into_vec(),
     })
-}
-
-fn purge_rule(purge: schema::Purge) -> PurgeRule {
-    PurgeRule { tag: purge.tag.0, all_tenants: purge.tenant.is_some(), soft: purge.soft }
 }

@@ -82,7 +82,7 @@ impl Default for L1 {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "keys and values, such as `{ url: URL }`")]
 pub struct Redis {
     pub url: Parsed<Server>,
     #[serde(default = "millis::<250>")]
@@ -90,7 +90,7 @@ pub struct Redis {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "keys and values, such as `{ url: URL }`")]
 pub struct Upstream {
     pub url: Origin,
     #[serde(default = "millis::<30_000>")]
@@ -216,12 +216,15 @@ pub struct CacheKey {
 /// A [`Purge`], or only its tag.
 pub struct PurgeItem(pub Purge);
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Purge {
-    pub tag: Parsed<Template>,
+    pub tag: Option<Parsed<Template>>,
+    pub url: Option<Parsed<Template>>,
+    pub subject: Option<Parsed<Template>>,
+    pub route: Option<String>,
+    pub all: bool,
     pub tenant: Option<EveryTenant>,
-    #[serde(default)]
     pub soft: bool,
 }
 
@@ -243,11 +246,11 @@ impl<'de> Deserialize<'de> for PurgeItem {
             }
 
             fn visit_str<E: de::Error>(self, tag: &str) -> Result<Purge, E> {
-                Ok(Purge {
-                    tag: Parsed::deserialize(de::value::StrDeserializer::new(tag))?,
-                    tenant: None,
-                    soft: false,
-                })
+                if tag.trim_start().starts_with('/') {
+                    return Err(E::custom("this would be a tag; write a path as `{ url: PATH }`"));
+                }
+                let tag = Parsed::deserialize(de::value::StrDeserializer::new(tag))?;
+                Ok(Purge { tag: Some(tag), ..Purge::default() })
             }
 
             fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<Purge, A::Error> {

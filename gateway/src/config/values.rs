@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use http::Uri;
 use ipnet::IpNet;
-use serde::de::value::{SeqAccessDeserializer, StrDeserializer};
-use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+use serde::de::value::{MapAccessDeserializer, SeqAccessDeserializer, StrDeserializer};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
 /// Defines a type that is read from text by a check that may refuse it.
 macro_rules! checked {
@@ -94,13 +94,7 @@ checked!(
         |text| name(text, "-_.:", "a namespace has only letters, digits, `:`, `-`, `_` and `.`")
 );
 
-checked!(
-    Method(http::Method) = |text| {
-        text.to_ascii_uppercase()
-            .parse()
-            .map_err(|_| format!("{text:?} is not a method; write several as `[GET, PUT]`"))
-    }
-);
+checked!(Method(http::Method) = method);
 
 /// A value that reads itself from text.
 pub struct Parsed<T>(pub T);
@@ -138,7 +132,14 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Many<T> {
             }
 
             fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+                if text.contains(", ") {
+                    return Err(E::custom("write several values in brackets, as `[a, b]`"));
+                }
                 Ok(vec![T::deserialize(StrDeserializer::new(text))?])
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, keys: A) -> Result<Vec<T>, A::Error> {
+                Ok(vec![T::deserialize(MapAccessDeserializer::new(keys))?])
             }
 
             fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
@@ -180,4 +181,18 @@ fn url(text: &str) -> Result<Uri, String> {
 fn name(text: &str, punctuation: &str, rule: &str) -> Result<String, String> {
     let is_allowed = |c: char| c.is_alphanumeric() || punctuation.contains(c);
     require(text.to_owned(), |text| !text.is_empty() && text.chars().all(is_allowed), rule)
+}
+
+/// Any name is a valid method, so a slip would make a route that silently matches nothing.
+fn method(text: &str) -> Result<http::Method, String> {
+    const USUAL: [&str; 8] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "QUERY"];
+    let name = text.to_ascii_uppercase();
+    let near = USUAL.iter().find(|usual| strsim::damerau_levenshtein(usual, &name) == 1);
+    match (name.as_str(), near) {
+        ("*" | "ALL" | "ANY", _) => Err("remove `methods` to match every method".into()),
+        (_, Some(usual)) => Err(format!("{text:?} is not a method; did you mean `{usual}`?")),
+        _ => name
+            .parse()
+            .map_err(|_| format!("{text:?} is not a method; write several as `[GET, PUT]`")),
+    }
 }

@@ -39,6 +39,9 @@ pub fn parse(text: &str) -> Result<Spanned<Node>, SyntaxError> {
         }) {
             message += "; a value with `{`, `}` or `*` in it may need quotes";
         }
+        if line.is_some_and(|line| line.contains('\u{a0}')) {
+            message += "; the line has a no-break space, which YAML does not take for a space";
+        }
         SyntaxError { location, message }
     })
 }

@@ -1,6 +1,7 @@
 //! Accepting connections, and draining them on shutdown.
 
 mod inbound;
+mod socket;
 
 use std::convert::Infallible;
 use std::net::{IpAddr, SocketAddr};
@@ -16,6 +17,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::respond::Response;
 pub use inbound::{Inbound, Peer};
+use socket::Socket;
 
 /// For a request's head, and between requests. It outlasts a cloud load balancer's 60 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
@@ -69,7 +71,6 @@ async fn converse(
     handler: Arc<impl Handler>,
     stop: CancellationToken,
 ) {
-    let _ = stream.set_nodelay(true);
     let handler = &handler;
     let service = hyper::service::service_fn(move |request| async move {
         Ok::<_, Infallible>(handler.handle(request, peer).await)
@@ -77,7 +78,7 @@ async fn converse(
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
-        .serve_connection(TokioIo::new(stream), service);
+        .serve_connection(TokioIo::new(Socket::buffered(stream)), service);
     let mut connection = std::pin::pin!(connection);
     let ended = match stop.run_until_cancelled(connection.as_mut()).await {
         Some(ended) => ended,

@@ -182,8 +182,8 @@ impl Filling {
     /// Only the first answer counts.
     fn answer(&mut self, response: Response, fill: Fill) {
         if let Some(leader) = self.leader.take() {
-            let _ =
-                leader.send((respond::conditionally(self.read.asker().headers, response), fill));
+            let (asker, policy) = (self.read.asker(), &self.read.plan.policy);
+            let _ = leader.send((respond::conditionally(asker, policy, response), fill));
         }
     }
 }

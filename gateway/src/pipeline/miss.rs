@@ -44,7 +44,8 @@ impl Read {
         for _ in 0..MAX_ROUNDS {
             match self.round(miss).await {
                 Round::Found(entry, outcome) if entry.audience.includes(self.asker()) => {
-                    return (read::serve(&entry, self.asker().headers, Moment::now()), outcome);
+                    let policy = &self.plan.policy;
+                    return (read::serve(&entry, self.asker(), policy, Moment::now()), outcome);
                 }
                 Round::Found(entry, _) => {
                     self.plan.key = entry.audience.variant_key(&self.plan.key, self.asker());

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use http::uri::PathAndQuery;
-use http::{HeaderMap, Uri};
+use http::uri::{PathAndQuery, Uri};
 use hyper::body::{Body, Incoming};
 use keygate_rules::fields::{self, Role};
 use keygate_rules::key::{self, Key};
@@ -47,7 +46,7 @@ pub async fn answer(mut request: Request<'_>, body: Incoming, odd_path: bool) ->
     let now = Moment::now();
     let asker = asker(&request.inbound, request.identity.as_deref());
     match request.gateway.cache.variant_in_l1(&mut key, asker, now) {
-        Ok(entry) => (serve(&entry, asker.headers, now), Outcome::Hit(Tier::L1)),
+        Ok(entry) => (serve(&entry, asker, policy, now), Outcome::Hit(Tier::L1)),
         Err(miss) => {
             let plan = Plan { key, policy: policy.clone(), scope, advice };
             Box::pin(Read::new(request.detach(), plan, now).answer(miss)).await
@@ -90,7 +89,11 @@ async fn consult(
         }
         None => None,
     };
-    let share = advice.as_ref().and_then(|advice| advice.share).unwrap_or(policy.share);
+    let share = advice
+        .as_ref()
+        .and_then(|advice| advice.share)
+        .filter(|_| !policy.is_per_user)
+        .unwrap_or(policy.share);
     Ok((scopes.map(|scopes| scopes.at(share)), advice))
 }
 
@@ -137,6 +140,6 @@ pub fn asker<'a>(inbound: &'a Inbound, identity: Option<&'a Identity>) -> Asker<
     Asker { headers: &inbound.head.headers, user }
 }
 
-pub fn serve(entry: &Entry, request: &HeaderMap, now: Moment) -> respond::Response {
-    respond::conditionally(request, respond::from_entry(entry, now))
+pub fn serve(entry: &Entry, asker: Asker<'_>, policy: &Policy, now: Moment) -> respond::Response {
+    respond::conditionally(asker, policy, respond::from_entry(entry, now))
 }

@@ -58,7 +58,7 @@ impl Write {
             self.purge_later(&purges);
         }
         match response {
-            Ok(response) if !purges.is_empty() && response.body().size_hint().exact().is_none() => {
+            Ok(response) if !purges.is_empty() && !response.body().is_end_stream() => {
                 self.finish_streaming(response, &purges, client).await;
             }
             Ok(response) => self.finish(response.map(respond::streamed), &purges, client).await,
@@ -130,7 +130,7 @@ impl Write {
         for rule in &route.purges {
             let tenant = self.request.tenant().filter(|_| !rule.all_tenants);
             let tags =
-                rule.tag.tags(self.request.values(&params)).unwrap_or_else(|| vec![Tag::ALL]);
+                rule.target.tags(self.request.values(&params)).unwrap_or_else(|| vec![Tag::ALL]);
             purges.extend(tags.into_iter().map(|tag| Purge { tag, tenant, soft: rule.soft }));
         }
         if let Some(plugin) = &route.plugin {

@@ -61,6 +61,8 @@ pub enum Fault {
     Memory,
     #[error("its answer is too large, or has too many key parts or tags")]
     Oversized,
+    #[error("it named a URL to purge that is neither a URL nor a path")]
+    Malformed,
     #[error("all its instances stayed busy")]
     Busy,
 }
@@ -103,19 +105,22 @@ impl Plugin {
 
     pub async fn on_write(&self, occasion: Occasion<'_>) -> Result<Vec<Purge>, Failed> {
         let request = self.needs.show(occasion, occasion.inbound.head.method.as_str());
-        let purges = match self.sandbox.on_write(&request).await {
-            Ok(purges) if purges.len() > MAX_TAGS => Err(Fault::Oversized),
-            answer => answer,
-        };
         let tenant = occasion.identity.and_then(|identity| identity.tenant_id);
         let within_reach = |purge: world::Purge| {
-            Purge::hard(Tag::named(purge.tag), tenant.filter(|_| !purge.all_tenants))
+            let tag = match &purge.target {
+                world::Target::Tag(name) => Tag::named(name),
+                world::Target::Url(url) => Tag::url(url).ok_or(Fault::Malformed)?,
+                world::Target::Subject(subject) => Tag::subject(subject),
+                world::Target::Route(name) => Tag::route(name),
+                world::Target::All => Tag::ALL,
+            };
+            Ok(Purge { tag, tenant: tenant.filter(|_| !purge.all_tenants), soft: purge.soft })
         };
-        Ok(purges
-            .map_err(|fault| self.failed(occasion, fault))?
-            .into_iter()
-            .map(within_reach)
-            .collect())
+        let purges = match self.sandbox.on_write(&request).await {
+            Ok(purges) if purges.len() > MAX_TAGS => Err(Fault::Oversized),
+            answer => answer.and_then(|purges| purges.into_iter().map(within_reach).collect()),
+        };
+        purges.map_err(|fault| self.failed(occasion, fault))
     }
 
     async fn decide(&self, occasion: Occasion<'_>) -> Result<Option<Arc<Advice>>, Fault> {

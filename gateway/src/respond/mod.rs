@@ -10,6 +10,8 @@ use http::header::{AGE, CACHE_CONTROL};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use keygate_rules::directives::Directives;
 use keygate_rules::outcome::Outcome;
+use keygate_rules::policy::Policy;
+use keygate_rules::vary::Asker;
 use keygate_rules::{conditional, fields};
 
 use crate::cache::Entry;
@@ -33,6 +35,7 @@ pub fn text(status: StatusCode, content_type: &'static str, text: impl Into<Byte
 }
 
 pub fn from_entry(entry: &Entry, now: Moment) -> Response {
+    entry.prefetch();
     let mut response = Response::new(whole(entry.body.clone()));
     *response.status_mut() = entry.status;
     let headers = response.headers_mut();
@@ -45,8 +48,8 @@ pub fn from_entry(entry: &Entry, now: Moment) -> Response {
 }
 
 /// A 304 in place of a response that the client already has.
-pub fn conditionally(request: &HeaderMap, mut response: Response) -> Response {
-    if conditional::is_not_modified(request, response.status(), response.headers()) {
+pub fn conditionally(asker: Asker<'_>, policy: &Policy, mut response: Response) -> Response {
+    if conditional::is_not_modified(asker, policy, response.status(), response.headers()) {
         *response.status_mut() = StatusCode::NOT_MODIFIED;
         *response.body_mut() = whole(Bytes::new());
         response.extensions_mut().clear();

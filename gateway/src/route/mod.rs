@@ -10,7 +10,7 @@ use keygate_rules::digest::Digest;
 use keygate_rules::outcome::Bypass;
 use keygate_rules::path::{self, Path};
 use keygate_rules::policy::Policy;
-use keygate_rules::template::Template;
+use keygate_rules::template::Target;
 
 use crate::coherence::Consistency;
 use crate::identity::Authenticator;
@@ -40,7 +40,7 @@ pub struct Route {
 
 /// What a write to a route purges, beside its path.
 pub struct PurgeRule {
-    pub tag: Template,
+    pub target: Target,
     pub all_tenants: bool,
     pub soft: bool,
 }

@@ -37,7 +37,7 @@ pub mod bindings {
 }
 
 pub use bindings::exports::keygate::plugin::policy::{
-    Decision, Entry, Field, Identity, Needs, Purge, Request, Scope,
+    Decision, Entry, Field, Identity, Needs, Purge, Request, Scope, Target,
 };
 
 /// A plugin is its `settings`, deserialised. Its answers must depend only on them and the request.
@@ -136,8 +136,16 @@ impl From<Entry> for Decision {
 
 impl Purge {
     /// Reaches the writer's tenant, and public entries.
+    pub fn of(target: Target) -> Self {
+        Self { target, all_tenants: false, soft: false }
+    }
+
     pub fn tag(tag: impl Into<String>) -> Self {
-        Self { tag: tag.into(), all_tenants: false }
+        Self::of(Target::Tag(tag.into()))
+    }
+
+    pub fn softly(self) -> Self {
+        Self { soft: true, ..self }
     }
 
     pub fn in_all_tenants(self) -> Self {

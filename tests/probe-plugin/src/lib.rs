@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::Duration;
 
-use keygate_sdk::{Decision, Entry, Needs, Plugin, Purge, Request, Scope};
+use keygate_sdk::{Decision, Entry, Needs, Plugin, Purge, Request, Scope, Target};
 
 #[derive(serde::Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,7 +48,14 @@ impl Plugin for Probe {
             Some("all-tenants") => purges.map(Purge::in_all_tenants).collect(),
             Some("many-parts") => vec![Purge::tag(""); 100_000],
             Some("long-part") => vec![Purge::tag("x".repeat(2 << 20))],
-            _ => purges.collect(),
+            Some("softly") => purges.map(Purge::softly).collect(),
+            Some("all") => vec![Purge::of(Target::All)],
+            order => match order.and_then(|order| order.split_once('=')) {
+                Some(("url", url)) => vec![Purge::of(Target::Url(url.into()))],
+                Some(("subject", subject)) => vec![Purge::of(Target::Subject(subject.into()))],
+                Some(("route", route)) => vec![Purge::of(Target::Route(route.into()))],
+                _ => purges.collect(),
+            },
         }
     }
 }
