@@ -11,6 +11,7 @@ mod config;
 mod identity;
 mod link;
 mod listen;
+mod order;
 mod pipeline;
 mod plugin;
 mod respond;

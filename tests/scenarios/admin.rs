@@ -133,3 +133,44 @@ async fn a_subject_purge_reaches_a_variant_that_is_one_users() {
     gateway.purge(json!({ "subject": "alice" })).await;
     assert_eq!(gateway.get("/").bearer(&alice).await.cache_status(), STORED);
 }
+
+#[tokio::test]
+async fn the_command_line_purges_through_the_admin_port() {
+    let upstream = numbering().await;
+    let (gateway, alice, grace) = (gateway(&upstream, PER_USER).await, alice(), grace());
+    let config = tempfile::NamedTempFile::new().unwrap();
+    let (address, token) = (gateway.admin.address.to_string(), Gateway::ADMIN_TOKEN);
+    let text = format!("admin: {{ listen: '{address}', token: {token} }}\nredis: ${{NOT_SET}}");
+    std::fs::write(&config, text).unwrap();
+    let purge = |arguments: &[&str]| {
+        keygate(&["purge", "--config"]).arg(config.path()).args(arguments).output().unwrap()
+    };
+    let cases: [(&[&str], _); 5] = [
+        (&["--url", "/other", "--url", "/a", "--tenant", "acme"], [false, true]),
+        (&["--subject", "grace", "--tag", "x"], [true, false]),
+        (&["--tenant", "globex", "--soft"], [true, false]),
+        (&["--route", "rest"], [false, false]),
+        (&["--all"], [false, false]),
+    ];
+    for (arguments, kept) in cases {
+        for token in [&alice, &grace] {
+            warm(|| gateway.get("/a").bearer(token)).await;
+        }
+        assert!(purge(arguments).status.success(), "{arguments:?}");
+        let hits = async |token| gateway.get("/a").bearer(token).await.is_hit();
+        assert_eq!([hits(&alice).await, hits(&grace).await], kept, "{arguments:?}");
+    }
+
+    let mut wrong_token = keygate(&["purge", "--all", "--admin", &address]);
+    let nobody = free_address().to_string();
+    for (output, cause) in [
+        (purge(&["--route", "rst"]), "did you mean `rest`?"),
+        (purge(&["--soft"]), "--tag"),
+        (purge(&["--all", "--tenant", ""]), "not empty"),
+        (purge(&["--all", "--admin", &nobody]), "cannot reach"),
+        (wrong_token.env("KEYGATE_ADMIN_TOKEN", "x").output().unwrap(), "not the admin token"),
+    ] {
+        let said = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && said.contains(cause), "{said}");
+    }
+}

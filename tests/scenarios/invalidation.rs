@@ -20,12 +20,8 @@ async fn a_write_on_one_node_shows_in_the_next_read_on_another() {
 #[tokio::test]
 async fn a_fill_in_flight_loses_to_a_purge() {
     for shared in [false, true] {
-        let (value, gate) = (Versioned::default(), Gate::default());
-        let held = gate.clone();
-        let upstream = Upstream::start(move |seen| {
-            if seen.number == 1 { value.answer(seen).held_at(&held) } else { value.answer(seen) }
-        })
-        .await;
+        let gate = Gate::default();
+        let upstream = Versioned::holding(&[1], &gate).await;
         let redis = Redis::start().await;
         let node = if shared {
             node(&upstream, redis.address, PUBLIC).await
@@ -95,7 +91,7 @@ async fn a_key_deleted_while_the_tracking_link_was_down_is_not_served() {
     let node = node(&upstream, wire.address, PUBLIC).await;
     warm(|| node.get("/deleted")).await;
     wire.set(Condition::Cut);
-    eventually("the lease ends", async || node.metric("keygate_lease_held", &[]).await == 0).await;
+    lease_ends(&node).await;
     redis.ask::<()>(&["DEL", &redis.entries().await[0]]).await;
     wire.set(Condition::Clear);
     warm(|| node.get("/other")).await;
@@ -155,4 +151,54 @@ async fn a_fill_that_starts_within_settle_of_a_purge_is_not_stored() {
     assert_eq!(gateway.get("/a/1").await.cache_status(), "fwd=uri-miss; detail=purged");
     assert_eq!(gateway.get("/b/1").await.cache_status(), STORED);
     warm(|| gateway.get("/a/1")).await;
+}
+
+#[tokio::test]
+async fn a_purge_while_a_stale_entry_is_being_renewed_keeps_the_old_body_gone() {
+    let (value, gate) = (Versioned::default(), Gate::default());
+    let held = gate.clone();
+    // Its clock is too coarse to tell the versions apart, so it confirms any copy.
+    let upstream = Upstream::start(move |seen| {
+        let confirms = seen.is_read() && !seen.header("if-modified-since").is_empty();
+        let answer = if confirms { Answer::ok("").status(304) } else { value.answer(seen) };
+        let answer = answer.header("last-modified", "Mon, 04 Jan 2027 12:00:00 GMT");
+        if seen.number == 2 { answer.held_at(&held) } else { answer }
+    })
+    .await;
+    let redis = Redis::start().await;
+    let (a, b) = pair(&upstream, &redis).await;
+    warm(|| a.get("/a")).await;
+    a.purge(json!({ "urls": ["/a"], "soft": true })).await;
+    let renewal = a.get("/a").spawn();
+    gate.reached_by(1).await;
+    b.put("/a").await;
+    gate.open();
+    assert_eq!(renewal.await.unwrap().cache_status(), "fwd=stale; detail=purged");
+    for node in [&a, &b, &a] {
+        assert_eq!(node.get("/a").await.text(), "v1");
+    }
+}
+
+#[tokio::test]
+async fn more_pending_purges_than_fit_widen_to_their_tenant() {
+    let (upstream, redis) = (numbering().await, Redis::start().await);
+    let wire = Wire::to(redis.address).await;
+    let (cut_off, other) = tokio::join!(
+        node(&upstream, wire.address, PER_USER),
+        node(&upstream, redis.address, PER_USER)
+    );
+    for token in [alice(), grace()] {
+        warm(|| other.get("/a").bearer(&token)).await;
+    }
+    wire.set(Condition::Cut);
+    cut_off.purge(json!({ "urls": ["/a"], "tenant": "acme" })).await;
+    for batch in 0..5 {
+        let tags: Vec<_> = (0..5000).map(|tag| format!("{batch}:{tag}")).collect();
+        assert_eq!(cut_off.purge(json!({ "tags": tags, "tenant": "acme" })).await.status, 503);
+        assert!(cut_off.metric("keygate_pending_purges", &[]).await <= 10_000);
+    }
+    wire.set(Condition::Clear);
+    let purged = async || other.get("/a").bearer(&alice()).await.text() != "1";
+    eventually("the first purge lands", purged).await;
+    assert_eq!(warm(|| other.get("/a").bearer(&grace())).await.text(), "2");
 }

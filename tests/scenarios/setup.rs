@@ -37,13 +37,30 @@ pub async fn gateway(upstream: &Upstream, rest: &str) -> Gateway {
     start(&config(upstream, rest)).await
 }
 
-/// A node of the fleet whose Redis is at `redis`. Its timeout suits a busy test machine.
+/// A node of the fleet whose Redis is at `redis`.
 pub async fn node(upstream: &Upstream, redis: std::net::SocketAddr, rest: &str) -> Gateway {
-    let node =
-        gateway(upstream, &format!("redis: {{ url: 'redis://{redis}', timeout: 5s }}\n{rest}"))
-            .await;
+    node_with(upstream, &format!("url: 'redis://{redis}'"), rest).await
+}
+
+/// With these keys under `redis`, and a timeout that suits a busy test machine.
+pub async fn node_with(upstream: &Upstream, redis_keys: &str, rest: &str) -> Gateway {
+    let node = gateway(upstream, &format!("redis: {{ {redis_keys}, timeout: 5s }}\n{rest}")).await;
     assert_eq!(node.admin.get("/readyz").await.status, 200);
     node
+}
+
+/// Two nodes that reach `redis` directly.
+pub async fn pair(upstream: &Upstream, redis: &Redis) -> (Gateway, Gateway) {
+    tokio::join!(node(upstream, redis.address, PUBLIC), node(upstream, redis.address, PUBLIC))
+}
+
+/// The name of one of the purge log's keys.
+pub fn log_key(name: &str) -> String {
+    format!("keygate:{{keygate}}:{name}")
+}
+
+pub async fn lease_ends(node: &Gateway) {
+    eventually("the lease ends", async || node.metric("keygate_lease_held", &[]).await == 0).await;
 }
 
 pub fn keygate(arguments: &[&str]) -> Command {
@@ -86,6 +103,16 @@ impl Versioned {
         let value = Self::default();
         Upstream::start(move |seen| value.answer(seen)).await
     }
+
+    /// Holds the answers to the requests with these numbers at `gate`.
+    pub async fn holding(numbers: &'static [usize], gate: &Gate) -> Upstream {
+        let (value, gate) = (Self::default(), gate.clone());
+        Upstream::start(move |seen| {
+            let answer = value.answer(seen);
+            if numbers.contains(&seen.number) { answer.held_at(&gate) } else { answer }
+        })
+        .await
+    }
 }
 
 /// Reads until the read is a hit, which it returns.
@@ -107,4 +134,9 @@ pub async fn all(calls: impl IntoIterator<Item = tokio::task::JoinHandle<Reply>>
 pub async fn waiters(gateway: &Gateway, count: u64) {
     let waiting = async || gateway.metric("keygate_waits_total", &[]).await >= count;
     eventually(&format!("{count} requests wait"), waiting).await;
+}
+
+/// A write that the gateway does not see.
+pub async fn write_behind_its_back(upstream: &Upstream) -> String {
+    Client::new(upstream.address).put("/").await.text()
 }

@@ -57,10 +57,7 @@ async fn lifetimes_are_jittered_and_only_shortened() {
 #[tokio::test]
 async fn a_promoted_entry_keeps_its_age() {
     let (upstream, redis) = (numbering().await, Redis::start().await);
-    let (a, b) = tokio::join!(
-        node(&upstream, redis.address, PUBLIC),
-        node(&upstream, redis.address, PUBLIC)
-    );
+    let (a, b) = pair(&upstream, &redis).await;
     a.get("/").await;
     // As if ten minutes had passed.
     let name = only_entry(&redis).await;
@@ -79,10 +76,7 @@ async fn a_promoted_entry_keeps_its_age() {
 #[tokio::test]
 async fn deleting_a_key_or_flushing_evicts_every_nodes_l1() {
     let (upstream, redis) = (numbering().await, Redis::start().await);
-    let (a, b) = tokio::join!(
-        node(&upstream, redis.address, PUBLIC),
-        node(&upstream, redis.address, PUBLIC)
-    );
+    let (a, b) = pair(&upstream, &redis).await;
     for command in ["DEL", "FLUSHALL"] {
         let old = warm(|| a.get("/")).await.text();
         eventually("both hold it", async || b.get("/").await.cache_status() == L1).await;

@@ -19,8 +19,9 @@ end
 function done(summary, latency)
   local errors = summary.errors
   print(string.format(
-    'totals: {"responses":%d,"bytes":%d,"micros":%d,"p99_micros":%d,"refusals":%d,"socket_errors":%d}',
-    summary.requests, summary.bytes, summary.duration, latency:percentile(99),
+    'totals: {"responses":%d,"bytes":%d,"micros":%d,"median_micros":%d,"p99_micros":%d,'
+      .. '"refusals":%d,"socket_errors":%d}',
+    summary.requests, summary.bytes, summary.duration, latency:percentile(50), latency:percentile(99),
     errors.status, errors.connect + errors.read + errors.write + errors.timeout
   ))
 end

@@ -36,6 +36,16 @@ pub fn build(arguments: &[&str]) -> Result<Built> {
     Ok(Built(messages.flat_map(|message| message.filenames).collect()))
 }
 
+/// `--workspace` and `--examples`, which brings in the dev-dependencies, give every crate the
+/// features that it has in `cargo test`. Otherwise wasmtime would be compiled once for each.
+pub fn build_as_for_tests() -> Result<Built> {
+    build(&["--workspace", "--examples", "--bin", "keygate", "--bin", "catalogue"])
+}
+
+pub fn build_release() -> Result<Built> {
+    build(&["--release", "--package", "keygate"])
+}
+
 impl Built {
     pub fn file(&self, name: &str) -> Result<PathBuf> {
         let file = self.0.iter().find(|file| file.ends_with(name));

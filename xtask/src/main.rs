@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod chaos;
 mod command;
 mod demo;
 mod install;
@@ -23,12 +24,14 @@ enum Task {
         #[arg(long)]
         once: bool,
     },
-    /// Install what the tests need, run them, and run the demo
+    /// Install what the tests need, run them, the demo and a short chaos run
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Check every response of three nodes while Redis, links and nodes fail
+    Chaos(chaos::Options),
     /// Measure keygate beside HAProxy and nginx
     Bench(bench::Options),
     /// Build the plugins into target/plugins
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Task::Demo { once } => demo::run(once),
         // As typed, since clap drops a leading `--`, which `cargo test` needs.
         Task::Test { .. } => test(std::env::args_os().skip(2)),
+        Task::Chaos(options) => chaos::run(&options),
         Task::Bench(options) => bench::run(&options),
         Task::Plugins => plugins::build(),
     };
@@ -54,5 +58,6 @@ fn test(arguments: impl Iterator<Item = OsString>) -> Result<()> {
     install::ensure(&[install::REDIS])?;
     plugins::build()?;
     command::run(cargo::command().args(["test", "--workspace"]).args(arguments))?;
-    demo::run(true)
+    demo::run(true)?;
+    chaos::run_briefly(&cargo::build_as_for_tests()?.file("keygate")?)
 }

@@ -61,7 +61,7 @@ impl Freshness {
         Self { age, remaining: lifetime.saturating_sub(age).min(LONGEST) }
     }
 
-    pub(crate) fn capped(self, cap: Option<Duration>) -> Self {
+    pub fn capped(self, cap: Option<Duration>) -> Self {
         Self { remaining: cap.map_or(self.remaining, |cap| cap.min(self.remaining)), ..self }
     }
 

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 use super::Entry;
+use super::lock::Lock;
 use crate::clock::Moment;
 use crate::coherence::Provenance;
 
@@ -54,6 +55,8 @@ pub struct Duty {
     key: Key,
     flight: Arc<Flight>,
     landing: Landing,
+    /// Makes it the duty to fetch for the other nodes too.
+    pub lock: Option<Lock>,
 }
 
 impl Flights {
@@ -77,7 +80,13 @@ impl Flights {
         }
         let flight = Arc::new(Flight { provenance, landing: SetOnce::new() });
         running.insert(key, flight.clone());
-        Role::Lead(Duty { flights: self.clone(), key, flight, landing: Landing::Abandoned })
+        Role::Lead(Duty {
+            flights: self.clone(),
+            key,
+            flight,
+            landing: Landing::Abandoned,
+            lock: None,
+        })
     }
 
     pub fn is_uncacheable(&self, key: &Key, now: Moment) -> bool {
@@ -100,7 +109,14 @@ impl Flight {
 }
 
 impl Duty {
+    pub fn provenance(&self) -> &Provenance {
+        &self.flight.provenance
+    }
+
     pub fn land(mut self, landing: Landing) {
+        if let Some(lock) = self.lock.take_if(|_| matches!(landing, Landing::Unshareable)) {
+            lock.pass();
+        }
         self.landing = landing;
     }
 }

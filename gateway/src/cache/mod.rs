@@ -1,14 +1,17 @@
 //! The two tiers. Nothing leaves them that has expired or that a purge may have touched.
 
+mod claim;
 mod entry;
 mod flight;
 mod l1;
 mod l2;
+mod lock;
 mod name;
 mod recent;
 mod tracker;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use keygate_rules::key::Key;
 use keygate_rules::outcome::{Miss, Refusal};
@@ -16,14 +19,16 @@ use keygate_rules::vary::Asker;
 
 use crate::clock::Moment;
 use crate::coherence::{Coherence, Verdict};
-use crate::config::RedisConfig;
+use crate::link::Topology;
 use crate::telemetry::Metrics;
+pub use claim::Claim;
 pub use entry::{Draft, Entry};
 pub use flight::{Duty, Flight, Flights, Landing, Role};
-use l1::L1;
+use l1::{Fence, L1};
 use l2::{L2, Unavailable};
+use lock::Bells;
 pub use name::Name;
-use tracker::Tracker;
+use tracker::{Tracker, Wiring};
 
 /// A variant has variants of its own only if the upstream changes its `Vary`.
 const MAX_VARIANT_DEPTH: usize = 4;
@@ -44,17 +49,19 @@ pub enum Lookup {
 }
 
 impl Cache {
+    /// `redis` comes with the time that a request waits for it.
     pub async fn start(
         l1_bytes: u64,
-        redis: Option<&RedisConfig>,
+        redis: Option<(Arc<Topology>, Duration)>,
         coherence: Arc<Coherence>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let l1 = Arc::new(L1::new(l1_bytes));
         let l2 = match redis {
-            Some(redis) => {
-                let tracker = Tracker::start(redis.server.clone(), l1.clone()).await;
-                Some(L2 { tracker, timeout: redis.timeout, metrics })
+            Some((topology, timeout)) => {
+                let bells = Bells::new();
+                let wiring = Wiring { topology, l1: l1.clone(), bells: bells.clone() };
+                Some(L2 { tracker: Tracker::start(wiring).await, bells, timeout, metrics })
             }
             None => None,
         };
@@ -105,19 +112,25 @@ impl Cache {
     }
 
     /// Promotes the entry to L1.
-    pub async fn in_l2(&self, name: &Name) -> Option<Arc<Entry>> {
-        let l2 = self.l2.as_ref().filter(|_| self.coherence.holds_lease(Moment::now()))?;
+    pub async fn in_l2(&self, name: &Name) -> Result<Option<Arc<Entry>>, Unavailable> {
         let fence = self.l1.fence(&name.key);
-        let entry = Arc::new(l2.load(name).await.ok()??);
-        self.is_servable(&entry, Moment::now()).then(|| {
-            self.l1.insert(&name.key, entry.clone(), fence);
-            entry
-        })
+        let loaded = self.leased_l2().ok_or(Unavailable)?.load(name).await?;
+        Ok(self.promote(name, loaded, fence))
+    }
+
+    fn leased_l2(&self) -> Option<&L2> {
+        self.l2.as_ref().filter(|_| self.coherence.holds_lease(Moment::now()))
+    }
+
+    fn promote(&self, name: &Name, loaded: Option<Entry>, fence: Fence) -> Option<Arc<Entry>> {
+        let entry = Arc::new(loaded.filter(|entry| self.is_servable(entry, Moment::now()))?);
+        self.l1.insert(&name.key, entry.clone(), fence);
+        Some(entry)
     }
 
     /// Has Redis track an L1 entry again, on a new link. Returns whether it may be served.
     pub async fn retrack(&self, name: &Name, entry: &Entry) -> bool {
-        let Some(l2) = &self.l2 else { return true };
+        let Some(l2) = self.l2_of(entry) else { return true };
         let confirmed = l2.confirm(name, entry).await;
         if matches!(confirmed, Ok(false)) {
             self.l1.remove(&name.key);
@@ -131,7 +144,7 @@ impl Cache {
             Verdict::Unknown => return Err(Refusal::NoLease),
             Verdict::Purged | Verdict::SoftPurged => return Err(Refusal::Purged),
         }
-        match &self.l2 {
+        match self.l2_of(entry) {
             Some(l2) => l2.store(name, entry).await.map_err(|Unavailable| Refusal::StoreFailed)?,
             None if !self.l1.fits(entry) => return Err(Refusal::TooLarge),
             None => {}
@@ -154,7 +167,12 @@ impl Cache {
     }
 
     fn is_tracked(&self, entry: &Entry, now: Moment) -> bool {
-        self.l2.is_none()
-            || entry.tracking.load().as_ref().is_some_and(|link| link.is_ahead_of(now))
+        entry.tracking.load().as_ref().is_some_and(|link| link.is_ahead_of(now))
+            || self.l2_of(entry).is_none()
+    }
+
+    /// What is filled during an outage stays in L1.
+    fn l2_of(&self, entry: &Entry) -> Option<&L2> {
+        self.l2.as_ref().filter(|_| self.coherence.outage_ttl(&entry.provenance).is_none())
     }
 }

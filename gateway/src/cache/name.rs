@@ -14,6 +14,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'
 pub struct Name {
     pub key: Key,
     pub text: String,
+    namespace_bytes: usize,
 }
 
 impl Name {
@@ -22,8 +23,21 @@ impl Name {
             .flat_map(str::chars)
             .take(MAX_TENANT_CHARS)
             .collect();
-        Self { key, text: format!("{namespace}:{route}:v{version}:{tenant}:{key}") }
+        Self {
+            key,
+            text: format!("{namespace}:{route}:v{version}:{tenant}:{key}"),
+            namespace_bytes: namespace.len(),
+        }
     }
+
+    /// The braces put it in its entry's slot of a cluster.
+    pub fn lock(&self) -> String {
+        format!("{}:lock:{{{}}}", &self.text[..self.namespace_bytes], self.text)
+    }
+}
+
+pub fn key_locked_by(name: &[u8]) -> Option<Key> {
+    key_in(name.strip_suffix(b"}")?)
 }
 
 pub fn key_in(name: &[u8]) -> Option<Key> {

@@ -1,5 +1,6 @@
 //! The command line.
 
+mod purge;
 mod serve;
 
 use std::path::PathBuf;
@@ -23,6 +24,8 @@ enum Command {
         #[arg(long, short, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Purge entries on every node, through one node's admin port.
+    Purge(purge::PurgeArgs),
 }
 
 #[derive(Args)]
@@ -66,6 +69,7 @@ impl Command {
             Self::Serve(args) => {
                 serve::run(Config::load(&args.into_sources(), &metrics).await?, metrics).await
             }
+            Self::Purge(args) => purge::run(args).await,
             Self::Check { config: file } => {
                 let config =
                     Config::load(&Sources::new(Some(file.clone()), Vec::new()), &metrics).await?;

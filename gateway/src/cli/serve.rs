@@ -14,7 +14,8 @@ use tokio_util::task::TaskTracker;
 use crate::admin::Admin;
 use crate::cache::Cache;
 use crate::coherence::Coherence;
-use crate::config::Config;
+use crate::config::{Config, RedisConfig};
+use crate::link::{LinkError, Topology};
 use crate::listen;
 use crate::pipeline::Gateway;
 use crate::telemetry::Metrics;
@@ -35,21 +36,15 @@ pub async fn run(config: Config, metrics: Arc<Metrics>) -> anyhow::Result<()> {
     for auth in config.authenticators {
         tokio::spawn(async move { auth.keep_keys_current().await });
     }
-    let coherence = match &config.redis {
-        Some(redis) => Coherence::join(redis.server.clone(), &config.namespace)
-            .await
-            .context("cannot use this Redis")?,
-        None => Coherence::alone(),
+    let (coherence, l2) = match config.redis {
+        Some(redis) => {
+            join_fleet(redis, &config.namespace, &metrics).await.context("cannot use this Redis")?
+        }
+        None => (Coherence::alone(), None),
     };
     let gateway = Arc::new(Gateway {
         routes: config.routes,
-        cache: Cache::start(
-            config.l1_bytes,
-            config.redis.as_ref(),
-            coherence.clone(),
-            metrics.clone(),
-        )
-        .await,
+        cache: Cache::start(config.l1_bytes, l2, coherence.clone(), metrics.clone()).await,
         coherence,
         namespace: config.namespace,
         trusted_proxies: config.trusted_proxies,
@@ -97,6 +92,17 @@ pub async fn run(config: Config, metrics: Arc<Metrics>) -> anyhow::Result<()> {
     gateway.writes.wait().await;
     gateway.coherence.leave().await;
     Ok(())
+}
+
+async fn join_fleet(
+    redis: RedisConfig,
+    namespace: &str,
+    metrics: &Arc<Metrics>,
+) -> Result<(Arc<Coherence>, Option<(Arc<Topology>, Duration)>), LinkError> {
+    let topology = Topology::discover(redis.deployment, namespace).await?;
+    let coherence =
+        Coherence::join(topology.clone(), namespace, redis.outage_ttl, metrics.clone()).await?;
+    Ok((coherence, Some((topology, redis.timeout))))
 }
 
 fn bind(address: SocketAddr, key: &str) -> anyhow::Result<TcpListener> {

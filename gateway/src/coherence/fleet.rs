@@ -1,5 +1,7 @@
 //! What request tasks share with the task that follows the purge log.
 
+use std::time::Duration;
+
 use arc_swap::ArcSwap;
 use keygate_rules::tag::Purge;
 use parking_lot::Mutex;
@@ -15,6 +17,13 @@ pub struct Fleet {
     pub queue: Mutex<Queue>,
     pub wake: Notify,
     pub progress: watch::Sender<Progress>,
+    outage: Option<Outage>,
+}
+
+/// What stands in for the purge log while the node holds no lease, if `outage_ttl` allows.
+struct Outage {
+    ttl: Duration,
+    own_purges: Mirror,
 }
 
 #[derive(Default)]
@@ -34,18 +43,52 @@ pub struct Progress {
 }
 
 impl Fleet {
-    pub fn new() -> Self {
+    pub fn new(outage_ttl: Duration) -> Self {
         Self {
             mirror: ArcSwap::from_pointee(Mirror::new(super::random_id())),
             queue: Mutex::default(),
             wake: Notify::new(),
             progress: watch::Sender::default(),
+            outage: (!outage_ttl.is_zero())
+                .then(|| Outage { ttl: outage_ttl, own_purges: Mirror::new(super::random_id()) }),
+        }
+    }
+
+    pub fn holds_lease(&self, now: Moment) -> bool {
+        self.mirror.load().lease.is_ahead_of(now)
+    }
+
+    pub fn renew_lease(&self, until: Moment) {
+        let now = Moment::now();
+        // Or a later outage would bring back what other nodes have purged in between.
+        if let Some(outage) = self.outage.as_ref().filter(|_| !self.holds_lease(now) && now < until)
+        {
+            outage.own_purges.apply(None, &[Purge::EVERYTHING], now);
+        }
+        self.mirror.load().lease.set(until);
+    }
+
+    pub fn stamp(&self, settle: Duration, now: Moment) -> Stamp {
+        match self.outage.as_ref().filter(|_| !self.holds_lease(now)) {
+            Some(outage) => outage.own_purges.settled_position(settle, now),
+            None => self.mirror.load().settled_position(settle, now),
         }
     }
 
     pub fn judge(&self, entry: &Provenance, now: Moment) -> Verdict {
         let mirror = self.mirror.load();
-        if mirror.lease.is_ahead_of(now) { mirror.judge(entry) } else { Verdict::Unknown }
+        if mirror.lease.is_ahead_of(now) {
+            return mirror.judge(entry);
+        }
+        self.outage_of(entry).map_or(Verdict::Unknown, |outage| outage.own_purges.judge(entry))
+    }
+
+    pub fn outage_ttl(&self, entry: &Provenance) -> Option<Duration> {
+        self.outage_of(entry).map(|outage| outage.ttl)
+    }
+
+    fn outage_of(&self, entry: &Provenance) -> Option<&Outage> {
+        self.outage.as_ref().filter(|outage| outage.own_purges.has_stamped(entry))
     }
 
     pub async fn purge(&self, purges: &[Purge], consistency: Consistency) -> Result<(), Pending> {
@@ -64,6 +107,9 @@ impl Fleet {
     }
 
     pub fn enqueue(&self, purges: &[Purge]) -> Result<oneshot::Receiver<Stamp>, Pending> {
+        if let Some(outage) = &self.outage {
+            outage.own_purges.apply(None, purges, Moment::now());
+        }
         let mut queue = self.queue.lock();
         queue.purges.extend(purges.iter().copied());
         if !queue.linked {

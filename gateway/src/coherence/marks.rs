@@ -2,13 +2,14 @@
 
 use foldhash::HashMap;
 use keygate_rules::tag::{Purge, Tag, TenantId};
+use serde::{Deserialize, Serialize};
 
 /// About 10 MiB at most.
 const MAX_MARKS: usize = 200_000;
 const MAX_AUDIENCES: usize = 20_000;
 
 /// The latest sequence numbers at which a tag may have been purged.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
     pub hard: u64,
     pub soft: u64,
@@ -29,7 +30,7 @@ impl Mark {
 }
 
 /// The entries that a purge reaches.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 enum Reach {
     Everyone,
     Public,
@@ -38,7 +39,9 @@ enum Reach {
 
 /// When full, forgets the oldest marks of the busiest tenants, and reads what it forgot as purged.
 /// So one tenant's purges never cost another tenant an entry.
-#[derive(Default)]
+///
+/// A change to its fields is a new format of the checkpoint.
+#[derive(Default, Serialize, Deserialize)]
 pub struct Marks {
     by_reach: HashMap<Reach, Book>,
     count: usize,
@@ -46,6 +49,7 @@ pub struct Marks {
     forgotten: u64,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Book {
     marks: HashMap<Tag, Mark>,
     /// The latest mark that was dropped.

@@ -41,6 +41,11 @@ impl Provenance {
         Self { epoch: stamp.epoch, clear_through: stamp.sequence.into(), tenant, tags: tags.into() }
     }
 
+    /// For the same request, had it been stamped otherwise.
+    pub fn with_stamp(&self, stamp: Stamp) -> Self {
+        Self::new(stamp, self.tenant, self.tags.to_vec())
+    }
+
     pub fn tag_count(&self) -> usize {
         self.tags.len()
     }
@@ -114,8 +119,30 @@ impl Mirror {
         self.extend_timeline(sequence, now);
     }
 
+    pub fn export(&self) -> postcard::Result<Vec<u8>> {
+        let marks = self.marks.read();
+        postcard::to_stdvec(&(self.applied.load(SeqCst), &*marks))
+    }
+
+    /// Jumps to where another mirror of this epoch was, if that is further on.
+    pub fn import(&self, exported: &[u8], now: Moment) -> postcard::Result<()> {
+        let (sequence, imported): (u64, Marks) = postcard::from_bytes(exported)?;
+        let mut marks = self.marks.write();
+        if sequence > self.applied.load(SeqCst) {
+            *marks = imported;
+            self.slots.iter().for_each(|slot| slot.store(sequence, SeqCst));
+            self.applied.store(sequence, SeqCst);
+            self.extend_timeline(sequence, now);
+        }
+        Ok(())
+    }
+
+    pub fn has_stamped(&self, entry: &Provenance) -> bool {
+        entry.epoch == self.epoch
+    }
+
     pub fn judge(&self, entry: &Provenance) -> Verdict {
-        if entry.epoch != self.epoch {
+        if !self.has_stamped(entry) {
             return Verdict::Purged;
         }
         let applied = self.applied.load(SeqCst);

@@ -1,11 +1,13 @@
 //! Which entries may still be served, given the purges of every node. Knows nothing of HTTP.
 
 mod backlog;
+mod checkpoint;
 mod fleet;
 mod follower;
 mod log;
 mod marks;
 mod mirror;
+mod outbox;
 mod record;
 mod repeats;
 mod roster;
@@ -21,7 +23,8 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::clock::Moment;
-use crate::link::{LinkError, Server};
+use crate::link::{LinkError, Topology};
+use crate::telemetry::Metrics;
 use fleet::Fleet;
 use follower::Follower;
 use mirror::Mirror;
@@ -65,9 +68,14 @@ impl Coherence {
     }
 
     /// Returns once the first try for a lease has ended. A Redis that is down is no error.
-    pub async fn join(server: Server, namespace: &str) -> Result<Arc<Self>, LinkError> {
-        let fleet = Arc::new(Fleet::new());
-        let mut follower = Follower::new(fleet.clone(), server, namespace);
+    pub async fn join(
+        topology: Arc<Topology>,
+        namespace: &str,
+        outage_ttl: Duration,
+        metrics: Arc<Metrics>,
+    ) -> Result<Arc<Self>, LinkError> {
+        let fleet = Arc::new(Fleet::new(outage_ttl));
+        let mut follower = Follower::new(fleet.clone(), topology, namespace, metrics);
         let joined = match follower.join().await {
             Err(refused @ LinkError::Refused(_)) => return Err(refused),
             joined => joined,
@@ -101,7 +109,7 @@ impl Coherence {
     pub fn holds_lease(&self, now: Moment) -> bool {
         match &self.log {
             PurgeLog::Local(_) => true,
-            PurgeLog::Shared(fleet) => fleet.mirror.load().lease.is_ahead_of(now),
+            PurgeLog::Shared(fleet) => fleet.holds_lease(now),
         }
     }
 
@@ -109,11 +117,21 @@ impl Coherence {
     pub fn stamp(&self, settle: Duration, now: Moment) -> Stamp {
         match &self.log {
             PurgeLog::Local(mirror) => mirror.settled_position(settle, now),
-            PurgeLog::Shared(fleet) => fleet.mirror.load().settled_position(settle, now),
+            PurgeLog::Shared(fleet) => fleet.stamp(settle, now),
         }
     }
 
-    /// `Valid` means that no purge that had returned by `now` touches the entry.
+    /// For an entry that was stamped without a lease, the longest that it may be served from when
+    /// its request left. It is this node's alone, and only this node's purges reach it.
+    pub fn outage_ttl(&self, entry: &Provenance) -> Option<Duration> {
+        match &self.log {
+            PurgeLog::Local(_) => None,
+            PurgeLog::Shared(fleet) => fleet.outage_ttl(entry),
+        }
+    }
+
+    /// `Valid` means that no purge that had returned by `now` touches the entry, unless it has an
+    /// [outage TTL](Self::outage_ttl).
     pub fn judge(&self, entry: &Provenance, now: Moment) -> Verdict {
         match &self.log {
             PurgeLog::Local(mirror) => mirror.judge(entry),

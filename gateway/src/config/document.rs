@@ -29,16 +29,18 @@ pub struct Document {
 struct Reader<'a> {
     text: &'a str,
     environment: &'a BTreeMap<String, String>,
+    wanted: fn(&str) -> bool,
     document: &'a mut Document,
 }
 
 impl Document {
-    pub fn read(sources: &Sources) -> Result<Self, ConfigError> {
+    /// Of the file, only the top-level sections that are `wanted`.
+    pub fn read(sources: &Sources, wanted: fn(&str) -> bool) -> Result<Self, ConfigError> {
         let file =
             sources.file.as_ref().map_or("the config".into(), |file| file.display().to_string());
         let mut document = Self { file, root: Dict::new().into(), places: BTreeMap::new() };
         if let Some(file) = &sources.file {
-            document.read_file(file, &sources.environment)?;
+            document.read_file(file, &sources.environment, wanted)?;
         }
         for given in
             Override::from_environment(&sources.environment).chain(sources.flags.iter().cloned())
@@ -77,6 +79,7 @@ impl Document {
         &mut self,
         file: &Path,
         environment: &BTreeMap<String, String>,
+        wanted: fn(&str) -> bool,
     ) -> Result<(), ConfigError> {
         let text =
             read_text(file).map_err(|error| ConfigError(format!("{}: {error}", self.file)))?;
@@ -88,7 +91,7 @@ impl Document {
         let root = match tree.value {
             Node::Null => return Ok(()),
             Node::Map(_) => {
-                Reader { text, environment, document: self }.value(&tree, &Key::default())
+                Reader { text, environment, wanted, document: self }.value(&tree, &Key::default())
             }
             _ => Err(Key::default().fault("expected keys and values, such as `upstreams:`")),
         };
@@ -147,10 +150,9 @@ impl Reader<'_> {
                 items.collect::<Result<Vec<_>, _>>()?.into()
             }
             Node::Map(entries) => {
-                // As in a Compose file, top-level `x-` keys only hold anchors.
-                let entries = entries
-                    .iter()
-                    .filter(|(name, _)| !(key.0.is_empty() && name.value.starts_with("x-")));
+                let wanted = self.wanted;
+                let entries =
+                    entries.iter().filter(|(name, _)| !key.0.is_empty() || wanted(&name.value));
                 let entries = entries.map(|(name, inner)| {
                     Ok((name.value.clone(), self.placed(inner, key.at(&name.value), name.defined)?))
                 });

@@ -7,6 +7,7 @@ mod fault;
 mod overrides;
 mod plugins;
 mod purges;
+mod redis;
 mod routes;
 mod schema;
 mod values;
@@ -16,12 +17,11 @@ use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use ipnet::IpNet;
 
+pub use self::redis::RedisConfig;
 use crate::identity::Authenticator;
-use crate::link::Server;
 use crate::route::Routes;
 use crate::telemetry::Metrics;
 use crate::upstream::{Limits, Upstream};
@@ -44,11 +44,6 @@ pub struct Config {
 pub struct AdminConfig {
     pub listen: SocketAddr,
     pub token: Option<String>,
-}
-
-pub struct RedisConfig {
-    pub server: Server,
-    pub timeout: Duration,
 }
 
 /// The environment overrides the file, and flags override both.
@@ -76,9 +71,33 @@ impl Sources {
     }
 }
 
+impl AdminConfig {
+    /// For a client of the admin port, which needs no other section to be valid.
+    pub fn load(sources: &Sources) -> Result<Self, ConfigError> {
+        #[derive(serde::Deserialize)]
+        struct File {
+            #[serde(default)]
+            admin: schema::Admin,
+        }
+        let document = Document::read(sources, |section| section == "admin")?;
+        let file: File = document.extract().map_err(|fault| document.locate(fault))?;
+        Ok(file.admin.into())
+    }
+}
+
+impl From<schema::Admin> for AdminConfig {
+    fn from(section: schema::Admin) -> Self {
+        Self {
+            listen: section.listen.0,
+            token: Some(section.token).filter(|token| !token.is_empty()),
+        }
+    }
+}
+
 impl Config {
     pub async fn load(sources: &Sources, metrics: &Arc<Metrics>) -> Result<Self, ConfigError> {
-        let document = Document::read(sources)?;
+        // As in a Compose file, top-level `x-` keys only hold anchors.
+        let document = Document::read(sources, |section| !section.starts_with("x-"))?;
         let folder = sources.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         let built = Self::build(&Context { document: &document, folder, metrics }).await;
         built.map_err(|fault| document.locate(fault))
@@ -98,16 +117,11 @@ impl Config {
         auth::warn_of_unused(&named.auth, &routes);
         Ok(Self {
             listen: file.listen.0.into_iter().map(|address| address.0).collect(),
-            admin: AdminConfig {
-                listen: file.admin.listen.0,
-                token: Some(file.admin.token).filter(|token| !token.is_empty()),
-            },
+            admin: file.admin.into(),
             trusted_proxies: file.trusted_proxies.0.into_iter().map(|network| network.0).collect(),
             namespace: file.namespace.0,
             l1_bytes: file.l1.size.0,
-            redis: file
-                .redis
-                .map(|redis| RedisConfig { server: redis.url.0, timeout: redis.timeout.0 }),
+            redis: file.redis.map(|section| redis::build(section, context)).transpose()?,
             routes,
             authenticators: named.auth.into_values().map(|auth| auth.authenticator).collect(),
         })

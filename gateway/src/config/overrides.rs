@@ -7,7 +7,7 @@ use figment::value::Value;
 use super::fault::Key;
 
 /// Others with one underscore are not ours to judge: Kubernetes sets `KEYGATE_PORT` and its like.
-const SHORT_NAMES: [(&str, &str); 8] = [
+const SHORT_NAMES: [(&str, &str); 9] = [
     ("LISTEN", "listen"),
     ("NAMESPACE", "namespace"),
     ("TRUSTED_PROXIES", "trusted_proxies"),
@@ -15,8 +15,12 @@ const SHORT_NAMES: [(&str, &str); 8] = [
     ("ADMIN_TOKEN", "admin.token"),
     ("L1_SIZE", "l1.size"),
     ("REDIS_URL", "redis.url"),
+    ("REDIS_PASSWORD", "redis.password"),
     ("REDIS_TIMEOUT", "redis.timeout"),
 ];
+
+/// Written with commas between their items.
+const LISTS: [&str; 4] = ["listen", "trusted_proxies", "redis.sentinel.urls", "redis.cluster.urls"];
 
 #[derive(Clone)]
 pub struct Override {
@@ -68,7 +72,7 @@ impl Override {
     /// The value, within the sections that lead to it.
     pub(super) fn nested(&self) -> Value {
         let value = match self.key.0.as_slice() {
-            [list] if list == "listen" || list == "trusted_proxies" => {
+            steps if LISTS.contains(&steps.join(".").as_str()) => {
                 let items = self.text.split(',').map(str::trim).filter(|item| !item.is_empty());
                 items.collect::<Vec<_>>().into()
             }

@@ -84,9 +84,39 @@ impl Default for L1 {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = "keys and values, such as `{ url: URL }`")]
 pub struct Redis {
-    pub url: Parsed<Server>,
+    pub url: Option<Parsed<Server>>,
+    pub sentinel: Option<Sentinel>,
+    pub cluster: Option<Cluster>,
+    #[serde(default)]
+    pub username: String,
+    #[serde(default)]
+    pub password: String,
+    pub tls: Option<RedisTls>,
     #[serde(default = "millis::<250>")]
     pub timeout: Period,
+    #[serde(default)]
+    pub outage_ttl: Delay,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ primary: NAME, urls: [URL, URL, URL] }`")]
+pub struct Sentinel {
+    pub primary: String,
+    pub urls: Many<Parsed<Server>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ urls: [URL, URL] }`")]
+pub struct Cluster {
+    pub urls: Many<Parsed<Server>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "`{ ca: FILE }`; a `rediss://` URL turns TLS on")]
+pub struct RedisTls {
+    pub ca: Option<PathBuf>,
+    pub cert: Option<PathBuf>,
+    pub key: Option<PathBuf>,
 }
 
 #[derive(Deserialize)]

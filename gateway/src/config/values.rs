@@ -26,7 +26,10 @@ macro_rules! checked {
     };
 }
 
-checked!(Delay(Duration) = duration);
+checked!(
+    #[derive(Default)]
+    Delay(Duration) = duration
+);
 
 checked!(
     Period(Duration) =

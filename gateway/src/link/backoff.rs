@@ -1,4 +1,7 @@
+use std::mem::{Discriminant, discriminant};
 use std::time::Duration;
+
+use super::LinkError;
 
 const FIRST: Duration = Duration::from_millis(20);
 const LONGEST: Duration = Duration::from_millis(500);
@@ -7,16 +10,19 @@ const LONGEST: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub struct Backoff {
     failures: u32,
+    told: Vec<Discriminant<LinkError>>,
 }
 
 impl Backoff {
     pub fn reset(&mut self) {
-        self.failures = 0;
+        *self = Self::default();
     }
 
-    /// Whether a failure now begins an outage, and so is worth a line in the log.
-    pub fn is_fresh(&self) -> bool {
-        self.failures == 0
+    /// Whether this outage has had no such error yet, so that it is worth a line in the log.
+    pub fn is_news(&mut self, error: &LinkError) -> bool {
+        let is_news = !self.told.contains(&discriminant(error));
+        self.told.extend(is_news.then(|| discriminant(error)));
+        is_news
     }
 
     pub async fn pause(&mut self) {

@@ -101,6 +101,9 @@ impl Filling {
         tags.extend(read.tags.as_ref().ok_or(Refusal::Tags)?);
         tags.extend(read.request.subject_tag().filter(|_| terms.audience.is_one_user()));
         let provenance = Provenance::new(trip.stamp, read.request.tenant(), tags);
+        let outage_ttl = read.request.gateway.coherence.outage_ttl(&provenance);
+        terms.freshness =
+            terms.freshness.capped(outage_ttl.map(|ttl| (trip.left + ttl).since(trip.arrived)));
         if provenance.tag_count() > MAX_TAGS { Err(Refusal::Tags) } else { Ok((terms, provenance)) }
     }
 

@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use http::Method;
 use keygate_rules::directives::Directives;
-use keygate_rules::key::Key;
 use keygate_rules::outcome::{Bypass, Fill, Miss, Outcome, Tier};
 use keygate_rules::tag::{MAX_TAGS, Tag};
 use keygate_rules::vary::Asker;
 
 use super::read::{self, Plan};
 use super::{Answer, Detached, Request, fill};
-use crate::cache::{Duty, Entry, Flight, Landing, Lookup, Name, Role};
+use crate::cache::{Claim, Duty, Entry, Flight, Landing, Lookup, Name, Role};
 use crate::clock::Moment;
 use crate::coherence::{Provenance, Verdict};
 
-/// A round ends in a flight that was abandoned or outdated, or in another request's variant.
+/// A round ends in a flight that was outdated, or in another request's variant.
 const MAX_ROUNDS: usize = 6;
 
 pub struct Read {
@@ -31,6 +30,7 @@ enum Round {
     Found(Arc<Entry>, Outcome),
     Fetch(Option<Duty>),
     Again,
+    Abandoned,
 }
 
 impl Read {
@@ -40,8 +40,9 @@ impl Read {
     }
 
     pub async fn answer(mut self, mut miss: Miss) -> Answer {
-        let mut duty = None;
-        for _ in 0..MAX_ROUNDS {
+        let (mut duty, mut rounds) = (None, 0);
+        while rounds < MAX_ROUNDS {
+            rounds += 1;
             match self.round(miss).await {
                 Round::Found(entry, outcome) if entry.audience.includes(self.asker()) => {
                     let policy = &self.plan.policy;
@@ -55,7 +56,9 @@ impl Read {
                     duty = taken;
                     break;
                 }
-                Round::Again => {}
+                // Leaders whose clients give up must not wear out their waiters' rounds.
+                Round::Abandoned if Moment::now() < self.arrived + self.patience() => rounds -= 1,
+                Round::Abandoned | Round::Again => {}
             }
         }
         if !self.may_fill() {
@@ -75,7 +78,13 @@ impl Read {
             return Round::Fetch(None);
         }
         if !self.may_fill() {
-            return self.look_up(&key).await.map_or(Round::Fetch(None), found);
+            let stored = match self.in_l1().await {
+                Some(entry) => Some((entry, Tier::L1)),
+                None => {
+                    cache.in_l2(&self.name()).await.ok().flatten().map(|entry| (entry, Tier::L2))
+                }
+            };
+            return stored.map_or(Round::Fetch(None), found);
         }
 
         let stamp = coherence.stamp(Duration::ZERO, now);
@@ -85,13 +94,7 @@ impl Read {
             matches!(coherence.judge(&flight.provenance, now), Verdict::Valid | Verdict::Unknown)
         };
         match cache.flights.board(key, provenance, is_current) {
-            Role::Lead(duty) => match self.look_up(&key).await {
-                Some((entry, tier)) => {
-                    duty.land(Landing::Found(entry.clone(), tier));
-                    found((entry, tier))
-                }
-                None => Round::Fetch(Some(duty)),
-            },
+            Role::Lead(duty) => self.lead(duty).await,
             Role::Wait(flight) => match self.wait_for(&flight).await {
                 Landing::Found(entry, tier) if cache.is_servable(&entry, Moment::now()) => {
                     found((entry, tier))
@@ -103,6 +106,7 @@ impl Read {
                     Round::Found(entry, Outcome::Miss(miss, Fill::Collapsed))
                 }
                 Landing::Unshareable => Round::Fetch(None),
+                Landing::Abandoned => Round::Abandoned,
                 _ => Round::Again,
             },
         }
@@ -113,16 +117,35 @@ impl Read {
         flight.landing().await
     }
 
-    /// L1 is asked again, as a flight may have landed since.
-    async fn look_up(&self, key: &Key) -> Option<(Arc<Entry>, Tier)> {
+    async fn lead(&self, mut duty: Duty) -> Round {
         let cache = &self.request.gateway.cache;
-        match cache.in_l1(key, Moment::now()) {
-            Lookup::Fresh(entry) => Some((entry, Tier::L1)),
-            Lookup::Untracked(entry) if cache.retrack(&self.name(), &entry).await => {
-                Some((entry, Tier::L1))
-            }
-            _ => Some((cache.in_l2(&self.name()).await?, Tier::L2)),
+        let (entry, tier) = match self.in_l1().await {
+            Some(entry) => (entry, Tier::L1),
+            None => match cache.claim(&self.name(), duty.provenance(), self.patience()).await {
+                Claim::Found(entry) => (entry, Tier::L2),
+                Claim::Fetch(lock) => {
+                    duty.lock = lock;
+                    return Round::Fetch(Some(duty));
+                }
+            },
+        };
+        duty.land(Landing::Found(entry.clone(), tier));
+        Round::Found(entry, Outcome::Hit(tier))
+    }
+
+    /// L1 is asked again, as a flight may have landed since.
+    async fn in_l1(&self) -> Option<Arc<Entry>> {
+        let cache = &self.request.gateway.cache;
+        match cache.in_l1(&self.plan.key, Moment::now()) {
+            Lookup::Fresh(entry) => Some(entry),
+            Lookup::Untracked(entry) if cache.retrack(&self.name(), &entry).await => Some(entry),
+            _ => None,
         }
+    }
+
+    /// How long another's fetch is worth waiting for.
+    fn patience(&self) -> Duration {
+        self.request.route.upstream.limits.timeout
     }
 
     /// RFC 9111 section 5.2.1.5. A response to `HEAD` has no body to store.

@@ -31,7 +31,7 @@ pub struct Call {
     body: Bytes,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Reply {
     pub status: u16,
     pub headers: HeaderMap,

@@ -3,9 +3,11 @@
 //! Whatever cannot be set up panics with the cause, and whatever was started ends when dropped.
 
 mod client;
+mod cluster;
 mod gateway;
 mod process;
 mod redis;
+mod sentinel;
 pub mod token;
 mod upstream;
 mod wire;
@@ -13,10 +15,12 @@ mod wire;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use self::redis::Redis;
+pub use self::redis::{Redis, ask};
 pub use client::{Call, Client, Reply};
+pub use cluster::Cluster;
 pub use gateway::Gateway;
 pub use process::{Process, Signal, free_address};
+pub use sentinel::Sentinels;
 pub use upstream::{Answer, Gate, Seen, Upstream};
 pub use wire::{Condition, Wire};
 

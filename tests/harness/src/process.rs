@@ -91,7 +91,6 @@ fn record(stream: impl Read + Send + 'static, output: Arc<Mutex<String>>) {
 /// The ports lie below those that the kernel hands out, so no connection takes one meanwhile.
 pub fn free_address() -> SocketAddr {
     const FIRST: u32 = 10_000;
-    // Redis Cluster also binds the port 10,000 higher.
     const COUNT: u32 = 10_000;
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let start = std::process::id().wrapping_mul(997) % COUNT;

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response};
@@ -42,6 +43,7 @@ pub struct Answer {
     head: http::response::Builder,
     body: AnswerBody,
     gate: Option<Gate>,
+    delay: Duration,
 }
 
 /// Holds answers back until it is opened.
@@ -115,7 +117,12 @@ impl Answer {
     pub fn streamed(
         body: impl Body<Data = Bytes, Error = std::io::Error> + Send + 'static,
     ) -> Self {
-        Self { head: Response::builder(), body: body.boxed_unsync(), gate: None }
+        Self {
+            head: Response::builder(),
+            body: body.boxed_unsync(),
+            gate: None,
+            delay: Duration::ZERO,
+        }
     }
 
     pub fn status(self, status: u16) -> Self {
@@ -135,7 +142,15 @@ impl Answer {
         Self { gate: Some(gate.clone()), ..self }
     }
 
+    /// The answer is settled now, and sent later.
+    pub fn after(self, delay: Duration) -> Self {
+        Self { delay, ..self }
+    }
+
     async fn deliver(self) -> Response<AnswerBody> {
+        if !self.delay.is_zero() {
+            tokio::time::sleep(self.delay).await;
+        }
         if let Some(gate) = self.gate {
             gate.arrivals.fetch_add(1, SeqCst);
             gate.opened.cancelled().await;

@@ -1,5 +1,6 @@
 //! Measures keygate beside its peers. docs/performance.md gives the method.
 
+mod fleet;
 mod machine;
 mod report;
 mod round;
@@ -57,13 +58,14 @@ struct Bench {
 pub fn run(options: &Options) -> Result<()> {
     let filter = options.filter.as_deref().unwrap_or_default();
     let workloads: Vec<_> = WORKLOADS.iter().filter(|each| each.name.contains(filter)).collect();
-    let names: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
-    ensure!(!workloads.is_empty(), "no workload matches `{filter}`; try {}", names.join(", "));
+    let names: Vec<_> = WORKLOADS.iter().map(|each| each.name).chain([fleet::NAME]).collect();
+    let is_known = names.iter().any(|name| name.contains(filter));
+    ensure!(is_known, "no workload matches `{filter}`; try {}", names.join(", "));
 
     let machine = Machine::inspect()?;
     install::ensure(&PACKAGES)?;
     plugins::build()?;
-    let keygate = cargo::build(&["--release", "--package", "keygate"])?.file("keygate")?;
+    let keygate = cargo::build_release()?.file("keygate")?;
     machine.leave_server_core()?;
 
     let finished = stop::unless_stopped(async {
@@ -73,7 +75,12 @@ pub fn run(options: &Options) -> Result<()> {
         for workload in workloads {
             rows += &report::rows(workload.title, &bench.compare(workload, options.rounds).await?);
         }
-        println!("\n{}{rows}", report::HEADING);
+        if !rows.is_empty() {
+            println!("\n{}{rows}", report::HEADING);
+        }
+        if fleet::NAME.contains(filter) {
+            println!("\n{}", fleet::measure(&bench, options.rounds).await?);
+        }
         println!("Medians of {} rounds of {} s.", options.rounds, options.seconds);
         println!("{}.\n{}.", bench.machine.description, server::peer_versions()?);
         Ok(())

@@ -51,8 +51,7 @@ impl Series {
     }
 
     fn median(&self, figure: fn(&Sample) -> f64) -> f64 {
-        let figures = self.sorted(figure);
-        figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
+        median(self.samples.iter().map(figure))
     }
 
     fn sorted(&self, figure: fn(&Sample) -> f64) -> Vec<f64> {
@@ -68,6 +67,12 @@ fn rounded(rate: f64) -> String {
         small @ ..1000 => small.to_string(),
         large => format!("{},{:03}", large / 1000, large % 1000),
     }
+}
+
+pub fn median(figures: impl Iterator<Item = f64>) -> f64 {
+    let mut figures: Vec<_> = figures.collect();
+    figures.sort_by(f64::total_cmp);
+    figures[(figures.len() - 1) / 2].midpoint(figures[figures.len() / 2])
 }
 
 #[cfg(test)]

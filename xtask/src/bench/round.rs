@@ -22,7 +22,7 @@ pub async fn measure(bench: &Bench, workload: &Workload, server: Server) -> Resu
 
 async fn exercise(bench: &Bench, workload: &Workload, server: &Running) -> Result<Sample> {
     let (client, upstream, requests) = (&server.client, &bench.upstream, (workload.requests)());
-    let wrk = Wrk::new(client.address, requests.iter().map(|(request, _)| request))?;
+    let wrk = Wrk::new(client.address, "GET", requests.iter().map(|(request, _)| request))?;
     let cpu_seconds = || bench.machine.cpu_seconds(server.process.id());
     let fetched_before = upstream.requests().await?;
 
@@ -53,13 +53,13 @@ async fn exercise(bench: &Bench, workload: &Workload, server: &Running) -> Resul
     let (responses, seconds) = (totals.responses as f64, totals.micros as f64 / 1e6);
     Ok(Sample {
         per_cpu_second: responses / cpu,
-        per_second: responses / seconds,
+        per_second: totals.per_second(),
         p99_millis: totals.p99_micros as f64 / 1e3,
         busy: cpu / seconds,
     })
 }
 
-async fn check_bodies(client: &Client, requests: &[(Request, String)]) -> Result<()> {
+pub async fn check_bodies(client: &Client, requests: &[(Request, String)]) -> Result<()> {
     for (request, body) in requests {
         let reply = send(client, request).await?;
         ensure!(

@@ -64,7 +64,7 @@ pub enum Caching {
 }
 
 /// One request for each user, such that every tenant and role reads every path.
-fn authenticated() -> Vec<(Request, String)> {
+pub fn authenticated() -> Vec<(Request, String)> {
     let request = |user: usize| {
         let tenant = tenant(user % TENANTS);
         let role = ROLES[user / TENANTS % ROLES.len()];

@@ -12,10 +12,7 @@ use tour::{ALICE, BOB, GRACE, MARIA};
 
 pub fn run(once: bool) -> Result<()> {
     plugins::build()?;
-    // `--workspace` and `--examples`, which brings in the dev-dependencies, give every crate the
-    // features that it has in `cargo test`. Otherwise wasmtime would be compiled once for each.
-    let built =
-        cargo::build(&["--workspace", "--examples", "--bin", "keygate", "--bin", "catalogue"])?;
+    let built = cargo::build_as_for_tests()?;
     let mut toured = false;
     stop::unless_stopped(async {
         let stage = Stage::start(&built.file("keygate")?, &built.file("catalogue")?).await?;

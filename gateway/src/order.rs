@@ -6,6 +6,8 @@ use serde_json::Value;
 
 use crate::identity;
 
+pub const MAX_BYTES: usize = 1 << 20;
+
 /// A field that is present must hold a value. Read as absent, a `null` would widen the purge.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, expecting = "an object such as {\"tags\": [\"product:1\"]}")]
@@ -31,26 +33,27 @@ impl Order {
         serde_json::from_slice(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json))
     }
 
-    pub fn purges<'a>(
+    pub fn check_route<'a>(
         &self,
-        mut routes: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<Vec<Purge>, String> {
+        known: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<(), String> {
+        match &self.route {
+            Some(route) if !known.clone().any(|name| name == route) => Err(format!(
+                "no route is named {route:?}{}",
+                crate::config::suggestion(route, known)
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn purges(&self) -> Result<Vec<Purge>, String> {
         let mut tags: Vec<_> = self.tags.iter().flatten().map(Tag::named).collect();
         for url in self.urls.iter().flatten() {
             let unfit = || format!("{url:?} is neither a URL nor a path that starts with `/`");
             tags.push(Tag::url(url).ok_or_else(unfit)?);
         }
         tags.extend(self.subject.as_deref().map(Tag::subject));
-        if let Some(route) = &self.route {
-            let known = routes.clone();
-            if !routes.any(|name| name == route) {
-                return Err(format!(
-                    "no route is named {route:?}{}",
-                    crate::config::suggestion(route, known)
-                ));
-            }
-            tags.push(Tag::route(route));
-        }
+        tags.extend(self.route.as_deref().map(Tag::route));
         let tenant_alone =
             tags.is_empty() && self.tags.is_none() && self.urls.is_none() && self.tenant.is_some();
         if self.all.unwrap_or(tenant_alone) {

@@ -1,7 +1,5 @@
 //! The admin port: health, metrics and purges.
 
-mod purge;
-
 use std::sync::Arc;
 
 use http::{HeaderMap, Method, Request, StatusCode};
@@ -13,11 +11,10 @@ use crate::clock::Moment;
 use crate::coherence::Consistency;
 use crate::identity::{self, Denial};
 use crate::listen::{Handler, Peer};
+use crate::order::{self, Order};
 use crate::pipeline::Gateway;
 use crate::respond::{self, Problem, Response};
-pub use purge::Order;
 
-const MAX_BODY_BYTES: usize = 1 << 20;
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub struct Admin {
@@ -83,7 +80,7 @@ impl Admin {
     }
 
     async fn purge(&self, body: Incoming) -> Result<Response, Problem> {
-        let body = Limited::new(body, MAX_BODY_BYTES).collect().await.map_err(|error| {
+        let body = Limited::new(body, order::MAX_BYTES).collect().await.map_err(|error| {
             if error.is::<LengthLimitError>() {
                 Problem::new(StatusCode::PAYLOAD_TOO_LARGE, "the body is larger than 1 MiB")
             } else {
@@ -92,7 +89,8 @@ impl Admin {
         })?;
         let order = Order::from_json(&body.to_bytes()).map_err(Problem::bad_request)?;
         let routes = self.gateway.routes.iter().map(|route| route.name.as_str());
-        let purges = order.purges(routes).map_err(Problem::bad_request)?;
+        order.check_route(routes).map_err(Problem::bad_request)?;
+        let purges = order.purges().map_err(Problem::bad_request)?;
         let recorded = self.gateway.coherence.purge(&purges, Consistency::Strong).await.is_ok();
         self.gateway.metrics.count_purge(recorded);
         if !recorded {
