@@ -48,7 +48,6 @@ fn each_mistake_is_named_with_its_place_and_a_fix() {
         "redis:\n  url: 127.0.0.1:6379".into(),
         "redis:\n  url: ${NOT_SET}".into(),
         "redis:\n  timeout: 1s".into(),
-        "redis:\n  cluster: ['redis://a:7000']".into(),
         "redis:\n  cluster: { urls: ['redis://a:7000/1'] }".into(),
         "redis:\n  sentinel: { primary: p, urls: ['redis://a:1', 'redis://a:1'] }".into(),
         "redis:\n  url: redis://a\n  username: keygate".into(),

@@ -11,7 +11,7 @@ use super::l1::Fence;
 const SHORTCUTS: usize = 1 << 14;
 
 /// After so many uses moka is asked again, so that it knows the entry to be in demand.
-const USES: u8 = 32;
+const USES: u8 = 64;
 
 struct Shortcut {
     key: Key,
@@ -34,7 +34,7 @@ pub fn get(key: &Key, fence: Fence) -> Option<Arc<Entry>> {
             return None;
         }
         shortcut.uses_left = shortcut.uses_left.checked_sub(1)?;
-        shortcut.entry.upgrade()
+        shortcut.entry.upgrade().inspect(|entry| entry.prefetch())
     })
 }
 

@@ -60,21 +60,23 @@ pub struct ClaimNames {
     pub permissions: Vec<Claim>,
 }
 
+/// What every hit reads comes first, to lie in few cache lines.
+#[repr(C)]
 pub struct Identity {
+    pub(super) expires: SystemTime,
+    pub(super) signer: Arc<VerifyingKey>,
+    /// Of the tenant and the permissions.
+    pub standing: Digest,
+    /// `None` if the token's responses cannot be cached.
+    pub scopes: Option<Scopes>,
     pub tenant: Option<String>,
     pub tenant_id: Option<TenantId>,
     pub subject: Option<String>,
     /// Sorted pairs of a claim and a permission that it grants.
     pub permissions: Vec<(String, String)>,
-    /// Of the tenant and the permissions.
-    pub standing: Digest,
-    /// `None` if the token's responses cannot be cached.
-    pub scopes: Option<Scopes>,
     /// As JSON, which is far smaller than the parsed form.
     pub claims: Box<str>,
     pub claims_digest: Digest,
-    pub(super) expires: SystemTime,
-    pub(super) signer: Arc<VerifyingKey>,
 }
 
 impl Identity {

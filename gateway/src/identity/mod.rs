@@ -10,7 +10,9 @@ use std::time::SystemTime;
 use http::HeaderMap;
 use http::header::AUTHORIZATION;
 use quick_cache::sync::Cache;
+use siphasher::sip128::SipHasher13;
 
+use crate::coherence::random_id;
 use crate::telemetry::Metrics;
 pub use claims::{Claim, ClaimNames, Identity, identifier};
 pub use jwks::Jwks;
@@ -37,8 +39,10 @@ pub enum Keys {
 pub struct Authenticator {
     keys: Keys,
     names: ClaimNames,
-    /// Tokens whose signature has been verified.
-    memo: Cache<Box<[u8]>, Arc<Identity>, ByBytes>,
+    /// Tokens whose signature has been verified, by their fingerprints.
+    memo: Cache<u128, Arc<Identity>, ByBytes>,
+    /// A pseudorandom function with a secret key, so nobody can make two tokens collide.
+    fingerprinter: SipHasher13,
     metrics: Arc<Metrics>,
 }
 
@@ -48,17 +52,23 @@ impl Authenticator {
             keys,
             names,
             memo: Cache::with_weighter(MEMO_BYTES as usize / 2048, MEMO_BYTES, ByBytes),
+            fingerprinter: SipHasher13::new_with_keys(random_id(), random_id()),
             metrics,
         }
     }
 
     pub async fn identify(&self, headers: &HeaderMap) -> Result<Arc<Identity>, Denial> {
         let token = bearer_token(headers)?;
-        let identity = match self.memo.get(token).filter(|identity| !identity.signer.is_withdrawn())
-        {
-            Some(identity) => identity,
-            None => Box::pin(self.verify(token)).await?,
-        };
+        let fingerprint = self.fingerprinter.hash(token).as_u128();
+        let identity =
+            match self.memo.get(&fingerprint).filter(|identity| !identity.signer.is_withdrawn()) {
+                Some(identity) => identity,
+                None => {
+                    let identity = Box::pin(self.verify(token)).await?;
+                    self.memo.insert(fingerprint, identity.clone());
+                    identity
+                }
+            };
         if identity.expires <= SystemTime::now() {
             return Err(Denial::Invalid(keys::EXPIRED));
         }
@@ -82,9 +92,7 @@ impl Authenticator {
             Keys::Fixed(key) => (key.clone(), key.verify(token)?),
             Keys::Fetched(jwks) => jwks.verify(token, header.kid.as_deref()).await?,
         };
-        let identity = Arc::new(Identity::new(&claims, &self.names, signer));
-        self.memo.insert(token.into(), identity.clone());
-        Ok(identity)
+        Ok(Arc::new(Identity::new(&claims, &self.names, signer)))
     }
 }
 
@@ -110,8 +118,8 @@ pub fn bearer_token(headers: &HeaderMap) -> Result<&[u8], Denial> {
 #[derive(Clone)]
 struct ByBytes;
 
-impl quick_cache::Weighter<Box<[u8]>, Arc<Identity>> for ByBytes {
-    fn weight(&self, token: &Box<[u8]>, identity: &Arc<Identity>) -> u64 {
-        (token.len() + identity.weight()) as u64
+impl quick_cache::Weighter<u128, Arc<Identity>> for ByBytes {
+    fn weight(&self, _: &u128, identity: &Arc<Identity>) -> u64 {
+        identity.weight() as u64
     }
 }

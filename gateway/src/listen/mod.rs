@@ -13,7 +13,7 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::respond::Response;
 pub use inbound::{Inbound, Peer};
@@ -54,7 +54,7 @@ pub async fn serve(
             Ok((stream, address)) => {
                 let address = address.ip().to_canonical();
                 let peer = Peer { address, trusted: handler.trusts(address), scheme: "http" };
-                tasks.spawn(converse(stream, peer, handler.clone(), stop.child_token()));
+                tasks.spawn(converse(stream, peer, handler.clone(), stop.clone()));
             }
             Err(error) => {
                 // Mostly a lack of file descriptors, which trying again at once would not mend.
@@ -80,9 +80,11 @@ async fn converse(
         .header_read_timeout(IDLE_TIMEOUT)
         .serve_connection(TokioIo::new(Socket::buffered(stream)), service);
     let mut connection = std::pin::pin!(connection);
-    let ended = match stop.run_until_cancelled(connection.as_mut()).await {
-        Some(ended) => ended,
-        None => {
+    let ended = tokio::select! {
+        biased;
+        ended = connection.as_mut() => ended,
+        // Every request polls this, and a task's handle is far cheaper to poll than the token.
+        _ = AbortOnDropHandle::new(tokio::spawn(stop.cancelled_owned())) => {
             connection.as_mut().graceful_shutdown();
             connection.await
         }

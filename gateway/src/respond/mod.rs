@@ -35,7 +35,6 @@ pub fn text(status: StatusCode, content_type: &'static str, text: impl Into<Byte
 }
 
 pub fn from_entry(entry: &Entry, now: Moment) -> Response {
-    entry.prefetch();
     let mut response = Response::new(whole(entry.body.clone()));
     *response.status_mut() = entry.status;
     let headers = response.headers_mut();
