@@ -16,6 +16,7 @@ mod pipeline;
 mod plugin;
 mod respond;
 mod route;
+mod shortcuts;
 mod telemetry;
 mod upstream;
 

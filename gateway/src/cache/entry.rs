@@ -141,7 +141,7 @@ impl Entry {
     pub fn prefetch(&self) {
         let bytes = self.value.chunks(64).take(32).fold(0, |all, line| all ^ line[0]);
         let lengths = self.headers.iter().fold(0, |all, (_, line)| all ^ line.len());
-        std::hint::black_box((bytes, lengths));
+        std::hint::black_box((self.value.is_unique(), bytes, lengths));
     }
 
     pub fn age(&self, now: Moment) -> Duration {

@@ -10,11 +10,17 @@ use moka::sync::SegmentedCache;
 
 use super::Entry;
 use crate::clock::Moment;
+use crate::shortcuts::Shortcuts;
 
 /// An entry must fit in one segment.
 const SMALLEST_SEGMENT: u64 = 64 << 20;
 /// Few enough to stay in the processor's cache, as every hit reads one.
 const STRIPES: usize = 1 << 11;
+
+thread_local! {
+    /// With the fence, so that an eviction voids them.
+    static RECENT: Shortcuts<(Key, Fence), Entry> = const { Shortcuts::new() };
+}
 
 pub struct L1 {
     entries: SegmentedCache<Key, Arc<Entry>, foldhash::quality::RandomState>,
@@ -41,7 +47,16 @@ impl L1 {
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<Entry>> {
-        self.entries.get(key)
+        let fenced = (*key, self.fence(key));
+        let entry = self.entries.get(key)?;
+        RECENT.with(|recent| recent.note(key.short(), fenced, &entry));
+        Some(entry)
+    }
+
+    /// Quicker than [`L1::get`], but it may miss, or give an entry that a newer one has replaced.
+    pub fn recent(&self, key: &Key) -> Option<Arc<Entry>> {
+        let fenced = (*key, self.fence(key));
+        RECENT.with(|recent| recent.get(key.short(), &fenced)).inspect(|entry| entry.prefetch())
     }
 
     pub fn fits(&self, entry: &Entry) -> bool {

@@ -7,7 +7,6 @@ mod l1;
 mod l2;
 mod lock;
 mod name;
-mod recent;
 mod tracker;
 
 use std::sync::Arc;
@@ -89,10 +88,9 @@ impl Cache {
     }
 
     pub fn in_l1(&self, key: &Key, now: Moment) -> Lookup {
-        let fence = self.l1.fence(key);
         let is_fresh =
             |entry: &Arc<Entry>| self.is_servable(entry, now) && self.is_tracked(entry, now);
-        if let Some(entry) = recent::get(key, fence).filter(is_fresh) {
+        if let Some(entry) = self.l1.recent(key).filter(is_fresh) {
             return Lookup::Fresh(entry);
         }
         let Some(entry) = self.l1.get(key) else { return Lookup::Absent };
@@ -103,7 +101,6 @@ impl Cache {
                 Lookup::Absent
             }
             Verdict::Valid if now < entry.expires && self.is_tracked(&entry, now) => {
-                recent::note(key, fence, &entry);
                 Lookup::Fresh(entry)
             }
             Verdict::Valid if now < entry.expires => Lookup::Untracked(entry),

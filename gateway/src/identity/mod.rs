@@ -13,6 +13,7 @@ use quick_cache::sync::Cache;
 use siphasher::sip128::SipHasher13;
 
 use crate::coherence::random_id;
+use crate::shortcuts::Shortcuts;
 use crate::telemetry::Metrics;
 pub use claims::{Claim, ClaimNames, Identity, identifier};
 pub use jwks::Jwks;
@@ -60,15 +61,14 @@ impl Authenticator {
     pub async fn identify(&self, headers: &HeaderMap) -> Result<Arc<Identity>, Denial> {
         let token = bearer_token(headers)?;
         let fingerprint = self.fingerprinter.hash(token).as_u128();
-        let identity =
-            match self.memo.get(&fingerprint).filter(|identity| !identity.signer.is_withdrawn()) {
-                Some(identity) => identity,
-                None => {
-                    let identity = Box::pin(self.verify(token)).await?;
-                    self.memo.insert(fingerprint, identity.clone());
-                    identity
-                }
-            };
+        let identity = match self.recall(fingerprint) {
+            Some(identity) => identity,
+            None => {
+                let identity = Box::pin(self.verify(token)).await?;
+                self.memo.insert(fingerprint, identity.clone());
+                identity
+            }
+        };
         if identity.expires <= SystemTime::now() {
             return Err(Denial::Invalid(keys::EXPIRED));
         }
@@ -79,6 +79,20 @@ impl Authenticator {
         if let Keys::Fetched(jwks) = &self.keys {
             jwks.refresh_for_ever().await;
         }
+    }
+
+    fn recall(&self, fingerprint: u128) -> Option<Arc<Identity>> {
+        thread_local! {
+            static RECENT: Shortcuts<u128, Identity> = const { Shortcuts::new() };
+        }
+        let (hash, holds) =
+            (fingerprint as u64, |known: &Arc<Identity>| !known.signer.is_withdrawn());
+        RECENT.with(|recent| {
+            recent.get(hash, &fingerprint).filter(holds).or_else(|| {
+                let known = self.memo.get(&fingerprint).filter(holds);
+                known.inspect(|known| recent.note(hash, fingerprint, known))
+            })
+        })
     }
 
     async fn verify(&self, token: &[u8]) -> Result<Arc<Identity>, Denial> {

@@ -21,6 +21,8 @@ use socket::Socket;
 
 /// For a request's head, and between requests. It outlasts a cloud load balancer's 60 s.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(75);
+/// For a request's head, and for what waits to be sent.
+const BUFFER_BYTES: usize = 128 << 10;
 const BACKLOG: u32 = 4096;
 
 pub trait Handler: Send + Sync + 'static {
@@ -78,7 +80,8 @@ async fn converse(
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())
         .header_read_timeout(IDLE_TIMEOUT)
-        .serve_connection(TokioIo::new(Socket::buffered(stream)), service);
+        .max_buf_size(BUFFER_BYTES)
+        .serve_connection(TokioIo::new(Socket::new(stream)), service);
     let mut connection = std::pin::pin!(connection);
     let ended = tokio::select! {
         biased;

@@ -1,19 +1,16 @@
 //! A client's socket, which writes in batches and gives up on a client that does not read.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, BufWriter, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
 /// Until then, a client that has stopped reading holds a body and perhaps an upstream connection.
 const STALL_TIMEOUT: Duration = Duration::from_secs(60);
-
-/// Up to here, one copy and a plain send cost less than a vectored write.
-const SMALL_RESPONSE: usize = 4 << 10;
 
 pub struct Socket {
     stream: TcpStream,
@@ -22,9 +19,9 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn buffered(stream: TcpStream) -> BufWriter<Self> {
+    pub fn new(stream: TcpStream) -> Self {
         let _ = stream.set_nodelay(true);
-        BufWriter::with_capacity(SMALL_RESPONSE, Self { stream, has_just_read: false, stall: None })
+        Self { stream, has_just_read: false, stall: None }
     }
 }
 
@@ -40,11 +37,12 @@ impl AsyncRead for Socket {
     }
 }
 
+/// Not vectored, so hyper joins head and body: for a usual response that is the cheaper way.
 impl AsyncWrite for Socket {
-    fn poll_write_vectored(
+    fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
+        bytes: &[u8],
     ) -> Poll<io::Result<usize>> {
         // Lets the other ready connections prepare their responses first. The gateway's code and
         // the kernel's then each run many times in a row, from the processor's caches.
@@ -52,29 +50,13 @@ impl AsyncWrite for Socket {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let stream = Pin::new(&mut self.stream);
-        let written = match slices {
-            [only] => stream.poll_write(context, only),
-            _ => stream.poll_write_vectored(context, slices),
-        };
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
         if written.is_ready() {
             self.stall = None;
             return written;
         }
         let stall = self.stall.get_or_insert_with(|| Box::pin(tokio::time::sleep(STALL_TIMEOUT)));
         stall.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
-    }
-
-    fn poll_write(
-        self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.poll_write_vectored(context, &[IoSlice::new(bytes)])
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        true
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -7,13 +7,11 @@ use http_body_util::BodyExt;
 use hyper::body::{Body as _, Frame};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::respond::{self, Body, Feed};
+use crate::respond::{self, Body, Feed, MAX_FRAME_BYTES};
 use crate::upstream::Download;
 
 /// How long the head of a response is held back, in the hope of its whole body.
 pub const GRACE: Duration = Duration::from_millis(100);
-
-const MAX_FRAME_BYTES: usize = 64 << 10;
 
 /// The bytes that all of a node's spools may hold at once.
 static BUDGET: Semaphore = Semaphore::const_new(1 << 30);

@@ -9,6 +9,9 @@ use tokio::sync::mpsc;
 
 use crate::upstream::{Download, Failure};
 
+/// A connection copies each frame, and keeps a buffer of that size.
+pub const MAX_FRAME_BYTES: usize = 64 << 10;
+
 pub enum Body {
     Whole(Bytes),
     Streamed(Download),
@@ -43,7 +46,8 @@ impl hyper::body::Body for Body {
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         match self.get_mut() {
             Self::Whole(bytes) => {
-                Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes)))))
+                let length = bytes.len().min(MAX_FRAME_BYTES);
+                Poll::Ready((length > 0).then(|| Ok(Frame::data(bytes.split_to(length)))))
             }
             Self::Streamed(download) => Pin::new(download).poll_frame(context),
             Self::Relayed(frames) => {

@@ -16,7 +16,7 @@ use keygate_rules::{conditional, fields};
 
 use crate::cache::Entry;
 use crate::clock::Moment;
-pub use body::{Body, Feed, relay, streamed, whole};
+pub use body::{Body, Feed, MAX_FRAME_BYTES, relay, streamed, whole};
 pub use problem::Problem;
 
 pub type Response = http::Response<Body>;
