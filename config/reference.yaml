@@ -11,8 +11,14 @@ l1:
   size: 256MiB # default
 
 redis: # without it: one node, L1 only
-  url: redis://127.0.0.1:6379
+  url: redis://127.0.0.1:6379 # or one of the next two; docs/redis.md explains them
+  # sentinel: { primary: mymaster, urls: ["redis://s1:26379", "redis://s2:26379", "redis://s3:26379"] }
+  # cluster: { urls: ["redis://n1:6379", "redis://n2:6379"] }
+  # tls: { ca: ca.pem, cert: client.pem, key: client.key } # with rediss:// URLs
+  username: ${REDIS_USERNAME:-} # default: none
+  password: ${REDIS_PASSWORD:-} # default: none
   timeout: 250ms # default
+  outage_ttl: 0s # default
 
 upstreams:
   api:

@@ -1,7 +1,7 @@
 //! One request, from top to bottom.
 //!
 //! ```text
-//! read:  admit -> route -> identify -> key -> L1 -> collapse -> L2 -> fill -> respond
+//! read:  admit -> route -> identify -> key -> L1 -> collapse -> L2 -> fleet lock -> fill -> respond
 //! write: admit -> route -> identify -> upstream -> purge -> respond
 //! ```
 

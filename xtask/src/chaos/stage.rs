@@ -33,7 +33,7 @@ pub enum Deployment {
 }
 
 pub enum Store {
-    Single(Redis),
+    Single(Box<Redis>),
     Sentinel(Sentinels),
     Cluster(Cluster),
 }
@@ -65,7 +65,7 @@ impl Stage {
         rng: Rng,
     ) -> Result<Self> {
         let store = match deployment {
-            Deployment::Single => Store::Single(Redis::start().await),
+            Deployment::Single => Store::Single(Redis::start().await.into()),
             Deployment::Sentinel => Store::Sentinel(Sentinels::start().await),
             Deployment::Cluster => Store::Cluster(Cluster::start().await),
         };
@@ -147,7 +147,7 @@ impl Stage {
 impl Store {
     fn listed(&self) -> Vec<SocketAddr> {
         let servers = match self {
-            Self::Single(redis) => std::slice::from_ref(redis),
+            Self::Single(redis) => std::slice::from_ref(&**redis),
             Self::Sentinel(sentinels) => &sentinels.sentinels,
             Self::Cluster(cluster) => &cluster.servers,
         };
