@@ -91,6 +91,9 @@ impl Admin {
         let routes = self.gateway.routes.iter().map(|route| route.name.as_str());
         order.check_route(routes).map_err(Problem::bad_request)?;
         let purges = order.purges().map_err(Problem::bad_request)?;
+        if purges.is_empty() {
+            return Err(Problem::bad_request(order::NOTHING_NAMED));
+        }
         let recorded = self.gateway.coherence.purge(&purges, Consistency::Strong).await.is_ok();
         self.gateway.metrics.count_purge(recorded);
         if !recorded {

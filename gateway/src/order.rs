@@ -7,6 +7,8 @@ use serde_json::Value;
 use crate::identity;
 
 pub const MAX_BYTES: usize = 1 << 20;
+pub const NOTHING_NAMED: &str =
+    "name what to purge: `tags`, `urls`, `subject`, `route`, `tenant` or `all`";
 
 /// A field that is present must hold a value. Read as absent, a `null` would widen the purge.
 #[derive(Default, Deserialize)]
@@ -46,6 +48,7 @@ impl Order {
         }
     }
 
+    /// None, if its lists are empty.
     pub fn purges(&self) -> Result<Vec<Purge>, String> {
         let mut tags: Vec<_> = self.tags.iter().flatten().map(Tag::named).collect();
         for url in self.urls.iter().flatten() {
@@ -54,15 +57,11 @@ impl Order {
         }
         tags.extend(self.subject.as_deref().map(Tag::subject));
         tags.extend(self.route.as_deref().map(Tag::route));
-        let tenant_alone =
-            tags.is_empty() && self.tags.is_none() && self.urls.is_none() && self.tenant.is_some();
-        if self.all.unwrap_or(tenant_alone) {
+        let is_unnamed = tags.is_empty() && self.tags.is_none() && self.urls.is_none();
+        if self.all.unwrap_or(is_unnamed && self.tenant.is_some()) {
             tags.push(Tag::ALL);
-        }
-        if tags.is_empty() {
-            return Err(
-                "name what to purge: `tags`, `urls`, `subject`, `route`, `tenant` or `all`".into(),
-            );
+        } else if is_unnamed {
+            return Err(NOTHING_NAMED.into());
         }
         let tenant = self.tenant.as_deref().map(TenantId::new);
         Ok(tags.into_iter().map(|tag| Purge { tag, tenant, soft: self.soft }).collect())

@@ -88,3 +88,23 @@ async fn a_holder_releases_its_own_lock_and_no_other() {
     eventually("only the other's lock is left", async || locks().await == [taken.clone()]).await;
     assert_eq!(redis.info("expired_keys").await, "0");
 }
+
+#[tokio::test]
+async fn an_error_does_not_keep_the_next_misses_from_sharing_a_fetch() {
+    for (status, directives) in [(503, "no-store"), (404, "")] {
+        let (gate, redis) = (Gate::default(), Redis::start().await);
+        let held = gate.clone();
+        let upstream = Upstream::start(move |seen| match seen.number {
+            1 => Answer::ok("").status(status).cache_control(directives),
+            _ => Answer::ok("back").cache_control("max-age=60").held_at(&held),
+        })
+        .await;
+        let node = node(&upstream, redis.address, "").await;
+        assert_eq!(node.get("/a").await.status, status);
+        let reads: Vec<_> = (0..10).map(|_| node.get("/a").spawn()).collect();
+        waiters(&node, 9).await;
+        gate.open();
+        all(reads).await;
+        assert_eq!(upstream.calls(), 2);
+    }
+}

@@ -1,5 +1,8 @@
 //! Purges against fills in flight, across nodes, and while Redis is out of reach.
 
+use http_body_util::{BodyExt, Channel};
+use parking_lot::Mutex;
+
 use crate::setup::*;
 
 #[tokio::test]
@@ -201,4 +204,52 @@ async fn more_pending_purges_than_fit_widen_to_their_tenant() {
     let purged = async || other.get("/a").bearer(&alice()).await.text() != "1";
     eventually("the first purge lands", purged).await;
     assert_eq!(warm(|| other.get("/a").bearer(&grace())).await.text(), "2");
+}
+
+#[tokio::test]
+async fn a_streamed_write_does_not_end_before_its_closing_purge_is_recorded() {
+    let (progress, body) = Channel::new(1);
+    let (body, redis) = (Mutex::new(Some(body)), Redis::start().await);
+    let upstream = Upstream::start(move |seen| match seen.is_read() {
+        true => Answer::ok(seen.number.to_string()),
+        false => Answer::streamed(body.lock().take().unwrap()),
+    })
+    .await;
+    let wire = Wire::to(redis.address).await;
+    let (cut_off, other) =
+        tokio::join!(node(&upstream, wire.address, PUBLIC), node(&upstream, redis.address, PUBLIC));
+    let import = cut_off.post("/rows/import").open().await.unwrap();
+    let during = warm(|| other.get("/rows")).await.text();
+    wire.set(Condition::Cut);
+    drop(progress);
+    let pending = async || cut_off.metric("keygate_pending_purges", &[]).await > 0;
+    eventually("the closing purge is pending", pending).await;
+    wire.set(Condition::Slow(std::time::Duration::from_millis(50)));
+    import.collect().await.unwrap();
+    assert_ne!(other.get("/rows").await.text(), during);
+}
+
+#[tokio::test]
+async fn a_node_that_shuts_down_waits_to_record_its_purges_or_says_that_it_failed() {
+    for redis_returns in [true, false] {
+        let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
+        let wire = Wire::to(redis.address).await;
+        let (mut leaving, other) = tokio::join!(
+            node(&upstream, wire.address, PUBLIC),
+            node(&upstream, redis.address, PUBLIC)
+        );
+        warm(|| other.get("/a")).await;
+        wire.set(Condition::Cut);
+        leaving.put("/a").await;
+        leaving.process.signal(Signal::TERM);
+        leaving.process.says("to record pending purges").await;
+        if redis_returns {
+            wire.set(Condition::Clear);
+            eventually("the purge lands", async || other.get("/a").await.text() == "v1").await;
+        } else {
+            leaving.process.signal(Signal::TERM);
+            leaving.process.says("purges were not recorded").await;
+        }
+        assert_eq!(leaving.process.exit().await.success(), redis_returns);
+    }
 }

@@ -14,6 +14,9 @@ async fn an_order_reaches_every_node_and_leaves_the_outbox() {
         warm(|| node.get(path)).await;
     }
     write_behind_its_back(&upstream).await;
+    order(&redis, &["purge", r#"{"tags": [], "tenant": "acme"}"#]).await;
+    let taken = async || redis.ask::<u32>(&["XLEN", &log_key("outbox")]).await == 0;
+    eventually("an order with nothing in it is taken", taken).await;
     order(&redis, &["purge", r#"{"urls": ["/named"]}"#]).await;
     for node in [&b, &a] {
         eventually("the order is carried out", async || node.get("/named").await.text() == "v1")

@@ -30,6 +30,12 @@ pub struct Terms {
 
 impl Exchange<'_> {
     pub fn terms(&self, policy: &Policy) -> Result<Terms, Refusal> {
+        // The headers of an error say nothing of the next response for the same key.
+        let is_error = self.status.as_u16() >= 400;
+        self.judge(policy).map_err(|refusal| if is_error { Refusal::Status } else { refusal })
+    }
+
+    fn judge(&self, policy: &Policy) -> Result<Terms, Refusal> {
         let heeded = !policy.ignores(&Ignored::CacheControl);
         let directives =
             if heeded { Directives::parse(self.response) } else { Directives::default() };

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
@@ -20,8 +20,9 @@ use crate::listen;
 use crate::pipeline::Gateway;
 use crate::telemetry::Metrics;
 
-/// Within the 30 s that Kubernetes allows by default.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(25);
+/// Within the 30 s that Kubernetes allows by default.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(29);
 
 pub async fn run(config: Config, metrics: Arc<Metrics>) -> anyhow::Result<()> {
     raise_file_limit();
@@ -76,6 +77,7 @@ pub async fn run(config: Config, metrics: Arc<Metrics>) -> anyhow::Result<()> {
 
     signalled().await;
     tracing::info!("finishing the requests in progress");
+    let deadline = tokio::time::sleep(EXIT_TIMEOUT);
     draining.cancel();
     connections.close();
     gateway.writes.close();
@@ -90,7 +92,18 @@ pub async fn run(config: Config, metrics: Arc<Metrics>) -> anyhow::Result<()> {
     }
     gateway.cut_off.cancel();
     gateway.writes.wait().await;
-    gateway.coherence.leave().await;
+    let pending = gateway.coherence.pending_purges();
+    if pending > 0 {
+        tracing::warn!("waiting for Redis, to record pending purges");
+    }
+    let given_up = async {
+        tokio::select! { () = deadline => (), () = signalled() => () }
+    };
+    let lost = tokio::select! {
+        () = gateway.coherence.leave() => 0,
+        () = given_up => pending.max(gateway.coherence.pending_purges()),
+    };
+    ensure!(lost == 0, "{lost} purges were not recorded; their entries last until they expire");
     Ok(())
 }
 

@@ -89,7 +89,8 @@ impl Follower {
         Ok(seat)
     }
 
-    /// Follows the log from the outcome of a first [`Follower::join`] until `stop`.
+    /// Follows the log from the outcome of a first [`Follower::join`] until `stop`, and from then
+    /// until no purge is pending.
     pub async fn run(mut self, mut joined: Result<Seat, LinkError>, stop: CancellationToken) {
         loop {
             let error = match joined {
@@ -103,14 +104,7 @@ impl Follower {
             if self.backoff.is_news(&error) {
                 tracing::warn!(%error, "Redis is out of reach; forwarding to the upstream until it is back");
             }
-            if stop.is_cancelled() {
-                let purges = self.fleet.queue.lock().purges.len();
-                if purges > 0 {
-                    tracing::error!(
-                        purges,
-                        "stopping with purges not recorded; their entries last until they expire"
-                    );
-                }
+            if stop.is_cancelled() && self.fleet.queue.lock().purges.len() == 0 {
                 return;
             }
             self.backoff.pause().await;

@@ -160,7 +160,7 @@ impl Coherence {
         }
     }
 
-    /// Records what is still to be purged, and gives the lease back.
+    /// Records what is still to be purged, however long that takes, and gives the lease back.
     pub async fn leave(&self) {
         self.repeat_due(None);
         self.stop.cancel();

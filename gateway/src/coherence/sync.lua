@@ -86,9 +86,10 @@ append(records)
 local taken = #order_ids > 0 and redis.call('XDEL', outbox, unpack(order_ids)) or 0
 if taken > 0 then
   append(order_records)
+  redis.call('HSET', state, 'taken', integer(orders_taken + taken))
 end
 if head > head_before then
-  redis.call('HSET', state, 'head', integer(head), 'taken', integer(orders_taken + taken))
+  redis.call('HSET', state, 'head', integer(head))
   redis.call('SET', purge_bell, integer(head))
 end
 

@@ -19,6 +19,7 @@ use crate::upstream::{Download, Failure};
 /// When a write of unknown outcome is purged again, in case the upstream applied it late.
 const REPEATS: [Duration; 3] =
     [Duration::from_secs(1), Duration::from_secs(5), Duration::from_secs(30)];
+const RETRY_EVERY: Duration = Duration::from_millis(100);
 const MAX_HELD_BYTES: usize = 256 << 10;
 
 struct Write {
@@ -57,22 +58,24 @@ impl Write {
         if effect == Effect::Unknown {
             self.purge_later(&purges);
         }
-        match response {
+        let response = match response {
             Ok(response) if !purges.is_empty() && !response.body().is_end_stream() => {
-                self.finish_streaming(response, &purges, client).await;
+                return self.finish_streaming(response, &purges, client).await;
             }
-            Ok(response) => self.finish(response.map(respond::streamed), &purges, client).await,
-            Err(failure) => {
-                self.finish(Problem::from(failure).into_response(), &purges, client).await
-            }
-        }
+            Ok(response) => response.map(respond::streamed),
+            Err(failure) => Problem::from(failure).into_response(),
+        };
+        self.finish(response, &purges, client).await;
     }
 
-    async fn finish(&self, mut response: Response, purges: &[Purge], client: Client) {
-        if !self.purge(purges).await {
+    /// Returns whether the client was promised that the purges are recorded.
+    async fn finish(&self, mut response: Response, purges: &[Purge], client: Client) -> bool {
+        let recorded = self.purge(purges).await;
+        if !recorded {
             response.headers_mut().insert(respond::PURGE, HeaderValue::from_static("pending"));
         }
         let _ = client.send(response);
+        recorded
     }
 
     /// An upstream that is still sending may still be writing, so the end purges as well.
@@ -85,16 +88,31 @@ impl Write {
         let (head, download) = response.into_parts();
         let mut spool = Spool::new(download);
         let ended_at_once = spool.gather(MAX_HELD_BYTES, GRACE).await == Gathered::Whole;
-        self.finish(Response::from_parts(head, spool.relay()), purges, client).await;
-        let ending =
-            self.request.gateway.cut_off.run_until_cancelled(spool.pass_on()).await.flatten();
-        if !ended_at_once {
-            self.purge(purges).await;
-        }
-        match ending {
-            Some(ending) => ending.send().await,
-            None if ended_at_once => {}
-            None => self.purge_later(purges),
+        let promised = self.finish(Response::from_parts(head, spool.relay()), purges, client).await;
+        let cut_off = &self.request.gateway.cut_off;
+        let ending = cut_off.run_until_cancelled(spool.pass_on()).await.flatten();
+        let recorded = ended_at_once || self.purge(purges).await;
+        let Some(ending) = ending else {
+            if !ended_at_once {
+                self.purge_later(purges);
+            }
+            return;
+        };
+        let end = async {
+            // It is too late to say `pending`, so the write does not return just yet.
+            if promised && !recorded {
+                let patience = self.request.route.upstream.limits.timeout;
+                let _ = tokio::time::timeout(patience, self.insist_on(purges)).await;
+            }
+            ending.send().await;
+        };
+        cut_off.run_until_cancelled(end).await;
+    }
+
+    async fn insist_on(&self, purges: &[Purge]) {
+        let Detached { gateway, route, .. } = &self.request;
+        while gateway.coherence.purge(purges, route.consistency).await.is_err() {
+            tokio::time::sleep(RETRY_EVERY).await;
         }
     }
 

@@ -59,15 +59,18 @@ impl History {
         self.items.lock().entry(item).or_default().promised
     }
 
-    pub fn returned(&self, item: Item, version: u64) {
+    pub fn promise(&self, item: Item, version: u64) {
         self.items
             .lock()
             .entry(item)
             .and_modify(|known| known.promised = known.promised.max(version));
+    }
+
+    pub fn count_write(&self) {
         self.tally.lock().writes += 1;
     }
 
-    pub fn returned_pending(&self) {
+    pub fn count_pending(&self) {
         self.tally.lock().pending += 1;
     }
 

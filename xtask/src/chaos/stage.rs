@@ -110,7 +110,12 @@ impl Stage {
             .env("CONSISTENCY", if self.eventual { "eventual" } else { "strong" });
         let gateway = Gateway::run(&mut command).await;
         let (proxy, admin) = (Client::clone(&gateway), gateway.admin.clone());
-        let target = Arc::new(Target { proxy, admin, doomed: AtomicBool::new(false) });
+        let target = Arc::new(Target {
+            proxy,
+            admin,
+            doomed: AtomicBool::new(false),
+            pending: Default::default(),
+        });
         self.traffic.nodes.lock().push(target.clone());
         let clients = self.traffic.start(&target, &mut self.rng);
         self.nodes.push(Node { gateway, wires, target, _clients: clients });
@@ -126,19 +131,24 @@ impl Stage {
     }
 
     /// Every node must get back to recording purges and serving hits by itself.
-    pub async fn recover(&self) {
+    pub async fn recover(&mut self) {
         self.nodes.iter().for_each(|node| node.set_links(Condition::Clear));
         match &self.store {
             Store::Single(_) => {}
             Store::Sentinel(sentinels) => sentinels.settle().await,
             Store::Cluster(cluster) => cluster.settle().await,
         }
-        for Node { gateway, .. } in &self.nodes {
-            eventually("a node recovers", async || {
-                gateway.put("/public/unread").await.header("keygate-purge").is_none()
-                    && gateway.get("/public/unwritten").await.is_hit()
-            })
-            .await;
+        for Node { gateway, target, .. } in &self.nodes {
+            let pending = std::mem::take(&mut *target.pending.lock());
+            let records =
+                async || gateway.put("/public/unread").await.header("keygate-purge").is_none();
+            eventually("a node records purges", records).await;
+            // Those that were pending before that write have landed with it.
+            for (item, version) in pending {
+                self.traffic.promise(item, version, &mut self.rng);
+            }
+            eventually("a node hits", async || gateway.get("/public/unwritten").await.is_hit())
+                .await;
         }
         tokio::time::sleep(CALM).await;
     }

@@ -36,6 +36,8 @@ pub struct Target {
     pub admin: Client,
     /// Set before the node is stopped, which excuses its broken connections.
     pub doomed: AtomicBool,
+    /// The writes whose purges it has yet to record.
+    pub pending: Mutex<Vec<(Item, u64)>>,
 }
 
 impl Traffic {
@@ -85,8 +87,14 @@ impl Traffic {
             (1, _) => self.write_and_purge(&node, item).await,
             _ => self.write_through(&node, item, &mut rng).await,
         };
-        let Some(version) = written else { return };
-        self.backend.history.returned(item, version);
+        if let Some(version) = written {
+            self.backend.history.count_write();
+            self.promise(item, version, &mut rng);
+        }
+    }
+
+    pub fn promise(self: &Arc<Self>, item: Item, version: u64, rng: &mut Rng) {
+        self.backend.history.promise(item, version);
         // The tightest race there is: every node is asked at once.
         for other in self.nodes.lock().clone() {
             let view = VIEWS[rng.usize(..VIEWS.len())];
@@ -99,7 +107,9 @@ impl Traffic {
         let (reply, history) = (self.send(node, call).await?, &self.backend.history);
         match version_in(&reply, &label) {
             None => history.failed(format!("a write got {} `{}`", reply.status, reply.text())),
-            Some(_) if reply.header("keygate-purge").is_some() => history.returned_pending(),
+            Some(version) if reply.header("keygate-purge").is_some() => {
+                self.note_pending(node, item, version)
+            }
             version => return version,
         }
         None
@@ -110,7 +120,7 @@ impl Traffic {
         let call = node.admin.post("/v1/purge").bearer(Gateway::ADMIN_TOKEN).body(order(item));
         match self.send(node, call).await?.status {
             200 => return Some(version),
-            503 => self.backend.history.returned_pending(),
+            503 => self.note_pending(node, item, version),
             status => self.backend.history.failed(format!("a purge got {status}")),
         }
         None
@@ -122,6 +132,11 @@ impl Traffic {
         ask::<()>(redis, &add).await.ok()?;
         sleep(LEASE).await;
         Some(version)
+    }
+
+    fn note_pending(&self, node: &Target, item: Item, version: u64) {
+        self.backend.history.count_pending();
+        node.pending.lock().push((item, version));
     }
 
     async fn send(&self, node: &Target, call: Call) -> Option<Reply> {
