@@ -38,7 +38,7 @@ const PACKAGES: [Package; 7] = [
 #[derive(clap::Args)]
 pub struct Options {
     /// How often each server is measured
-    #[arg(long, default_value_t = 15, value_parser = value_parser!(u16).range(1..=100))]
+    #[arg(long, default_value_t = 11, value_parser = value_parser!(u16).range(1..=100))]
     rounds: u16,
     /// The length of each measurement
     #[arg(long, default_value_t = 2, value_parser = value_parser!(u64).range(1..=300))]
