@@ -74,6 +74,10 @@ routes:
       - { tag: catalogue, tenant: "*", soft: true }
       - { url: "/products/{id}/reviews" } # or `subject`, `route` or `all`
 
+  - path: /search
+    auth: users
+    cache: { ttl: 1m, methods: [POST] } # reads, keyed by their bodies
+
   - path: /products
     auth: users
     plugin: by-role

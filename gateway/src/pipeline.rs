@@ -5,9 +5,11 @@
 //! write: admit -> route -> identify -> upstream -> purge -> respond
 //! ```
 
+mod fetch;
 mod fill;
 mod miss;
 mod read;
+mod search;
 mod spool;
 mod write;
 
@@ -32,6 +34,7 @@ use crate::plugin::Occasion;
 use crate::respond::{self, Problem, Response};
 use crate::route::{Matched, Route, Routes};
 use crate::telemetry::{Metrics, Outcomes};
+use crate::upstream::Payload;
 
 pub struct Gateway {
     pub routes: Routes,
@@ -113,9 +116,12 @@ impl Gateway {
         let request = Request { gateway: self, route, inbound, identity };
         // All but a hit is boxed, so that a hit does not pay to move its state.
         match &request.inbound.head.method {
-            &Method::GET | &Method::HEAD => read::answer(request, body, matched.odd).await,
+            &Method::GET | &Method::HEAD => read::answer(request, body.into(), matched.odd).await,
+            _ if !matched.odd && search::is_one(&request) => {
+                Box::pin(search::answer(request, body)).await
+            }
             method if method.is_safe() => {
-                Box::pin(request.forward(Some(body), Bypass::Method)).await
+                Box::pin(request.forward(body.into(), Bypass::Method)).await
             }
             _ => Box::pin(write::answer(request.detach(), matched.rival.cloned(), body)).await,
         }
@@ -123,7 +129,7 @@ impl Gateway {
 }
 
 impl Request<'_> {
-    async fn forward(self, body: Option<Incoming>, reason: Bypass) -> Answer {
+    async fn forward(self, body: Payload, reason: Bypass) -> Answer {
         let head = self.inbound.into_outbound(self.identity.as_deref());
         let response = match self.route.upstream.send(head, body).await {
             Ok(response) => leaving(response.map(respond::streamed), self.identity.as_deref()),

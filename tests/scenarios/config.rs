@@ -93,6 +93,8 @@ fn each_mistake_is_named_with_its_place_and_a_fix() {
         "auth:\n  users:\n    jwt: { secret: $JWT_SECRET }".into(),
         "admin: { token: $(TOKEN) }".into(),
         "listen:\u{a0}127.0.0.1:80 # pasted\nnamespace: a".into(),
+        route("cache: { methods: PUT }"),
+        route("methods: GET\ncache: { methods: POST }"),
         route("cache: off"),
         route("cache:\n  tll: 5m"),
         route("cache:\n  ttl: 5M"),

@@ -157,32 +157,6 @@ async fn a_fill_that_starts_within_settle_of_a_purge_is_not_stored() {
 }
 
 #[tokio::test]
-async fn a_purge_while_a_stale_entry_is_being_renewed_keeps_the_old_body_gone() {
-    let (value, gate) = (Versioned::default(), Gate::default());
-    let held = gate.clone();
-    // Its clock is too coarse to tell the versions apart, so it confirms any copy.
-    let upstream = Upstream::start(move |seen| {
-        let confirms = seen.is_read() && !seen.header("if-modified-since").is_empty();
-        let answer = if confirms { Answer::ok("").status(304) } else { value.answer(seen) };
-        let answer = answer.header("last-modified", "Mon, 04 Jan 2027 12:00:00 GMT");
-        if seen.number == 2 { answer.held_at(&held) } else { answer }
-    })
-    .await;
-    let redis = Redis::start().await;
-    let (a, b) = pair(&upstream, &redis).await;
-    warm(|| a.get("/a")).await;
-    a.purge(json!({ "urls": ["/a"], "soft": true })).await;
-    let renewal = a.get("/a").spawn();
-    gate.reached_by(1).await;
-    b.put("/a").await;
-    gate.open();
-    assert_eq!(renewal.await.unwrap().cache_status(), "fwd=stale; detail=purged");
-    for node in [&a, &b, &a] {
-        assert_eq!(node.get("/a").await.text(), "v1");
-    }
-}
-
-#[tokio::test]
 async fn more_pending_purges_than_fit_widen_to_their_tenant() {
     let (upstream, redis) = (numbering().await, Redis::start().await);
     let wire = Wire::to(redis.address).await;

@@ -229,7 +229,7 @@ async fn no_cache_downstream_may_reuse_an_authenticated_response() {
     let calls = [
         gateway.get("/"),
         gateway.get("/"),
-        gateway.get("/").header("range", "bytes=0-1"),
+        gateway.get("/").header("if-match", "*"),
         gateway.post("/"),
     ];
     for call in calls {

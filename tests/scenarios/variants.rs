@@ -82,3 +82,56 @@ async fn a_validator_that_may_be_from_another_login_or_an_earlier_write_gets_the
         }
     }
 }
+
+#[tokio::test]
+async fn a_range_is_cut_from_a_stored_body() {
+    let upstream = Upstream::start(|_| Answer::ok("0123456789").header("etag", "\"a\"")).await;
+    let gateway = gateway(&upstream, PUBLIC).await;
+    warm(|| gateway.get("/")).await;
+    for (range, held, status, described, body) in [
+        ("bytes=2-4", "\"a\"", 206, Some("bytes 2-4/10"), "234"),
+        ("bytes=-2", "\"a\"", 206, Some("bytes 8-9/10"), "89"),
+        ("bytes=10-", "\"a\"", 416, Some("bytes */10"), ""),
+        ("bytes=2-4", "\"older\"", 200, None, "0123456789"),
+    ] {
+        let reply = gateway.get("/").header("range", range).header("if-range", held).await;
+        assert_eq!(
+            (reply.status, reply.header("content-range"), &*reply.text()),
+            (status, described, body)
+        );
+    }
+    assert_eq!(upstream.calls(), 1);
+}
+
+#[tokio::test]
+async fn a_response_without_an_etag_gets_one_that_follows_its_body() {
+    let upstream = Versioned::upstream().await;
+    let gateway = gateway(&upstream, PER_USER).await;
+    let first = gateway.get("/a").bearer(&alice()).await;
+    let again = || {
+        gateway.get("/a").bearer(&alice()).header("if-none-match", first.header("etag").unwrap())
+    };
+    assert_eq!(again().await.status, 304);
+    gateway.put("/a").bearer(&alice()).await;
+    assert_eq!(again().await.text(), "v1");
+}
+
+#[tokio::test]
+async fn cdn_cache_control_overrules_cache_control_unless_it_is_malformed() {
+    let upstream = Upstream::start(|seen| {
+        let answer = Answer::ok("body").cache_control(seen.header("x-general"));
+        answer.header("cdn-cache-control", seen.header("x-targeted"))
+    })
+    .await;
+    let gateway = gateway(&upstream, "").await;
+    let cases = [
+        ("no-store", "max-age=60", STORED),
+        ("max-age=60", "no-store", "fwd=uri-miss; detail=no-store"),
+        ("max-age=60", "max-age=\"60\"", "fwd=uri-miss; detail=expired"),
+        ("no-store", "max-age=60, &", "fwd=uri-miss; detail=no-store"),
+    ];
+    for (path, (general, targeted, status)) in cases.into_iter().enumerate() {
+        let read = gateway.get(&format!("/{path}")).header("x-general", general);
+        assert_eq!(read.header("x-targeted", targeted).await.cache_status(), status, "{targeted}");
+    }
+}

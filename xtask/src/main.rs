@@ -4,12 +4,14 @@ mod bench;
 mod cargo;
 mod chaos;
 mod command;
+mod conformance;
 mod demo;
 mod install;
 mod plugins;
 mod stop;
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -24,7 +26,7 @@ enum Task {
         #[arg(long)]
         once: bool,
     },
-    /// Install what the tests need, run them, the demo and a short chaos run
+    /// Install what the tests need, run them, the demo, the conformance suite and a short chaos run
     Test {
         /// Passed on to `cargo test`
         #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
@@ -32,6 +34,8 @@ enum Task {
     },
     /// Check every response of three nodes while Redis, links and nodes fail
     Chaos(chaos::Options),
+    /// Run the public suite http-cache-tests against default settings
+    Conformance,
     /// Measure keygate beside HAProxy and nginx
     Bench(bench::Options),
     /// Build the plugins into target/plugins
@@ -44,6 +48,7 @@ fn main() -> ExitCode {
         // As typed, since clap drops a leading `--`, which `cargo test` needs.
         Task::Test { .. } => test(std::env::args_os().skip(2)),
         Task::Chaos(options) => chaos::run(&options),
+        Task::Conformance => debug_keygate().and_then(|keygate| conformance::run(&keygate)),
         Task::Bench(options) => bench::run(&options),
         Task::Plugins => plugins::build(),
     };
@@ -59,5 +64,11 @@ fn test(arguments: impl Iterator<Item = OsString>) -> Result<()> {
     plugins::build()?;
     command::run(cargo::command().args(["test", "--workspace"]).args(arguments))?;
     demo::run(true)?;
-    chaos::run_briefly(&cargo::build_as_for_tests()?.file("keygate")?)
+    let keygate = debug_keygate()?;
+    conformance::run(&keygate)?;
+    chaos::run_briefly(&keygate)
+}
+
+fn debug_keygate() -> Result<PathBuf> {
+    cargo::build_as_for_tests()?.file("keygate")
 }

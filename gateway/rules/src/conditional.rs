@@ -1,6 +1,6 @@
 //! Answering a client's validators from a full response (RFC 9110 section 13).
 
-use http::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
+use http::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, IF_RANGE, LAST_MODIFIED};
 use http::{HeaderMap, HeaderName, StatusCode};
 
 use crate::fields::members;
@@ -25,7 +25,7 @@ pub fn is_not_modified(
     }
     if request.contains_key(IF_NONE_MATCH) {
         let current = response.get(ETAG).map(|etag| opaque(etag.as_bytes()));
-        let current = current.filter(|etag| asker.user.is_none() || etag.len() >= SHORTEST_DIGEST);
+        let current = current.filter(|etag| tells_bodies_apart(etag, asker));
         return members(request, &IF_NONE_MATCH)
             .any(|etag| etag == b"*" || Some(opaque(etag)) == current);
     }
@@ -33,6 +33,18 @@ pub fn is_not_modified(
         && date(request, &IF_MODIFIED_SINCE).is_some_and(|since| {
             date(response, &LAST_MODIFIED).is_some_and(|modified| modified <= since)
         })
+}
+
+/// Whether the client's other parts are of this very body (section 13.1.5). A date cannot tell.
+pub fn allows_range(asker: Asker<'_>, response: &HeaderMap) -> bool {
+    asker.headers.get(IF_RANGE).is_none_or(|held| {
+        let is_strong = held.as_bytes().starts_with(b"\"");
+        is_strong && response.get(ETAG) == Some(held) && tells_bodies_apart(held.as_bytes(), asker)
+    })
+}
+
+fn tells_bodies_apart(etag: &[u8], asker: Asker<'_>) -> bool {
+    asker.user.is_none() || etag.len() >= SHORTEST_DIGEST
 }
 
 /// Whether a field describes the body, which a 304 does not have (section 15.4.5).
@@ -43,7 +55,7 @@ pub fn describes_body(name: &HeaderName) -> bool {
     )
 }
 
-fn opaque(etag: &[u8]) -> &[u8] {
+pub(crate) fn opaque(etag: &[u8]) -> &[u8] {
     etag.strip_prefix(b"W/").unwrap_or(etag)
 }
 

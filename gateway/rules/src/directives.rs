@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, HeaderMap};
+use http::header::{CACHE_CONTROL, HeaderMap, HeaderValue};
 
 use crate::fields::members;
 
@@ -12,8 +12,11 @@ pub struct Directives {
     pub no_cache: bool,
     pub private: bool,
     pub public: bool,
+    pub must_understand: bool,
     pub max_age: Option<Duration>,
     pub s_maxage: Option<Duration>,
+    /// They are from `CDN-Cache-Control`, which also overrules `Expires`.
+    pub targeted: bool,
 }
 
 impl Directives {
@@ -28,6 +31,7 @@ impl Directives {
                 b"no-store" => found.no_store = true,
                 b"no-cache" => found.no_cache = true,
                 b"private" => found.private = true,
+                b"must-understand" => found.must_understand = true,
                 b"public" => found.public = true,
                 b"max-age" => keep_shortest(&mut found.max_age, argument),
                 b"s-maxage" => keep_shortest(&mut found.s_maxage, argument),
@@ -35,6 +39,36 @@ impl Directives {
             }
         }
         found
+    }
+
+    /// Those meant for the gateway: `CDN-Cache-Control` if it is valid and not empty (RFC 9213).
+    pub fn of_response(headers: &HeaderMap) -> Self {
+        Self::targeted(headers).unwrap_or_else(|| Self::parse(headers))
+    }
+
+    fn targeted(headers: &HeaderMap) -> Option<Self> {
+        let lines = headers.get_all("cdn-cache-control").into_iter().map(HeaderValue::as_bytes);
+        let text = lines.collect::<Vec<_>>().join(&b", "[..]);
+        let stated = sfv::Parser::new(&text).parse::<sfv::Dictionary>().ok()?;
+        let item = |name: &str| match stated.iter().find(|(key, _)| key.as_str() == name)?.1 {
+            sfv::ListEntry::Item(item) => Some(&item.bare_item),
+            sfv::ListEntry::InnerList(_) => None,
+        };
+        let is_set = |name| item(name).is_some_and(|value| value.as_boolean() != Some(false));
+        let lifetime = |name| {
+            let seconds = item(name)?.as_integer().map_or(0, i64::from);
+            Some(Duration::from_secs(seconds.clamp(0, 1 << 31) as u64))
+        };
+        (!stated.is_empty()).then(|| Self {
+            no_store: is_set("no-store"),
+            no_cache: is_set("no-cache"),
+            private: is_set("private"),
+            public: is_set("public"),
+            must_understand: is_set("must-understand"),
+            max_age: lifetime("max-age"),
+            s_maxage: lifetime("s-maxage"),
+            targeted: true,
+        })
     }
 
     /// RFC 9111 section 3.5 also counts `must-revalidate`, but upstreams send it on private pages.

@@ -17,8 +17,10 @@ pub enum Role {
     Override,
     /// Evaluated by the cache, and withheld from a fill.
     Validator,
-    /// Asks for something other than the whole current response.
-    Partial,
+    /// Answered from a stored body, or else by the upstream.
+    Range,
+    /// A condition that only the upstream can judge.
+    Precondition,
     /// Differs between requests without changing the response.
     Harmless,
     /// Anything else, which may change the response.
@@ -59,7 +61,8 @@ fn role_of_spelling(name: &str) -> Role {
         | "x-http-method"
         | "x-method-override" => Role::Override,
         "if-none-match" | "if-modified-since" => Role::Validator,
-        "range" | "if-range" | "if-match" | "if-unmodified-since" => Role::Partial,
+        "range" | "if-range" => Role::Range,
+        "if-match" | "if-unmodified-since" => Role::Precondition,
         "host" | "content-length" | "cache-control" | "pragma" | "user-agent" | "via"
         | "priority" | "sec-ch-ua" | "sec-ch-ua-mobile" | "sec-ch-ua-platform"
         | "sec-fetch-dest" | "sec-fetch-mode" | "sec-fetch-site" | "sec-fetch-user" => {

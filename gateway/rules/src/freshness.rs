@@ -42,8 +42,8 @@ impl Freshness {
                 members(headers, &PRAGMA).any(|member| member.eq_ignore_ascii_case(b"no-cache"));
             no_cache.then_some(Duration::ZERO)
         };
-        let lifetime =
-            directives.s_maxage.or(directives.max_age).or_else(expires).or_else(pragma)?;
+        let older_forms = || expires().or_else(pragma).filter(|_| !directives.targeted);
+        let lifetime = directives.s_maxage.or(directives.max_age).or_else(older_forms)?;
         // `Date` has whole seconds, so a fraction is no evidence of age.
         let apparent =
             Duration::from_secs(arrival.at.duration_since(dated).unwrap_or_default().as_secs());

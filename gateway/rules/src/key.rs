@@ -22,6 +22,8 @@ pub struct Read<'a> {
     pub headers: &'a HeaderMap,
     /// Stands in for the verified `Authorization` header.
     pub scope: Option<&'a Digest>,
+    /// The method and the body, of a read that is neither a GET nor a HEAD.
+    pub search: Option<(&'a str, &'a [u8])>,
     pub plugin_parts: &'a [String],
 }
 
@@ -30,6 +32,7 @@ impl Read<'_> {
         let mut key = Parts::new();
         key.nested(self.route).part(self.scheme).part(self.host).part(self.path);
         key.optional(self.scope.map(Digest::as_bytes)).list(self.plugin_parts);
+        key.list(self.search.into_iter().flat_map(|(method, body)| [method.as_bytes(), body]));
         query::add_to_key(self.query, &mut key);
 
         let mut keyed: SmallVec<[(&HeaderName, &HeaderValue); 16]> =
@@ -90,6 +93,7 @@ mod tests {
             query: None,
             headers,
             scope,
+            search: None,
             plugin_parts: &[],
         }
         .key(policy)

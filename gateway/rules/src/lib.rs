@@ -12,6 +12,8 @@ pub mod outcome;
 pub mod path;
 pub mod policy;
 pub mod query;
+pub mod range;
+pub mod renewal;
 pub mod scope;
 pub mod storable;
 pub mod tag;

@@ -35,6 +35,8 @@ pub enum Miss {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fill {
     Stored,
+    /// It was a 304, which confirmed a stale entry.
+    Renewed,
     /// It was fetched for another request, and shared.
     Collapsed,
     /// Its head was sent on before its body had shown whether it can be stored.
@@ -86,18 +88,18 @@ pub enum Bypass {
     Plugin,
     PluginFailed,
     RequestBody,
-    Partial,
-    /// A `HEAD`, or a request that says `no-store`, which found no entry and may not fill one.
+    Precondition,
+    /// A `HEAD`, a range, or a request that says `no-store`, which found no entry and may not fill one.
     NoFill,
 }
 
-const FILLS: usize = 3 + Refusal::COUNT;
+const FILLS: usize = 4 + Refusal::COUNT;
 
 impl Outcome {
     /// Every outcome, in the order of [`Outcome::index`].
     pub fn all() -> impl Iterator<Item = Self> {
         let fills = || {
-            [Fill::Stored, Fill::Collapsed, Fill::Streaming]
+            [Fill::Stored, Fill::Collapsed, Fill::Streaming, Fill::Renewed]
                 .into_iter()
                 .chain(Refusal::iter().map(Fill::Refused))
         };
@@ -120,7 +122,8 @@ impl Outcome {
                     Fill::Stored => 0,
                     Fill::Collapsed => 1,
                     Fill::Streaming => 2,
-                    Fill::Refused(refusal) => 3 + refusal as usize,
+                    Fill::Renewed => 3,
+                    Fill::Refused(refusal) => 4 + refusal as usize,
                 };
                 1 + Tier::COUNT + Bypass::COUNT + miss as usize * FILLS + fill
             }
@@ -132,6 +135,7 @@ impl Outcome {
         match self {
             Self::Hit(tier) => ("hit", tier.into()),
             Self::Miss(_, Fill::Stored) => ("miss", "stored"),
+            Self::Miss(_, Fill::Renewed) => ("miss", "renewed"),
             Self::Miss(_, Fill::Collapsed) => ("miss", "collapsed"),
             Self::Miss(_, Fill::Streaming) => ("miss", "streaming"),
             Self::Miss(_, Fill::Refused(refusal)) => ("miss", refusal.into()),
@@ -150,6 +154,7 @@ impl fmt::Display for Outcome {
             Self::Miss(miss, Fill::Stored | Fill::Collapsed) => {
                 write!(f, "keygate; fwd={}; {reason}", <&str>::from(miss))
             }
+            Self::Miss(_, Fill::Renewed) => write!(f, "keygate; fwd=stale; fwd-status=304"),
             Self::Miss(miss, _) => {
                 write!(f, "keygate; fwd={}; detail={reason}", <&str>::from(miss))
             }

@@ -9,7 +9,10 @@ use crate::directives::Directives;
 use crate::freshness::{Arrival, Freshness};
 use crate::outcome::Refusal;
 use crate::policy::{Ignored, Policy};
+use crate::renewal;
 use crate::vary::{Asker, Audience};
+
+const KEPT_FOR_RENEWAL: Duration = Duration::from_secs(300);
 
 /// One request and the head of its response.
 pub struct Exchange<'a> {
@@ -26,6 +29,8 @@ pub struct Exchange<'a> {
 pub struct Terms {
     pub audience: Audience,
     pub freshness: Freshness,
+    /// How long it is kept once stale, to be renewed.
+    pub kept: Duration,
 }
 
 impl Exchange<'_> {
@@ -38,12 +43,18 @@ impl Exchange<'_> {
     fn judge(&self, policy: &Policy) -> Result<Terms, Refusal> {
         let heeded = !policy.ignores(&Ignored::CacheControl);
         let directives =
-            if heeded { Directives::parse(self.response) } else { Directives::default() };
+            if heeded { Directives::of_response(self.response) } else { Directives::default() };
         let shareable = directives.allow_sharing_despite_credentials();
+        let is_renewable =
+            self.status == StatusCode::OK && renewal::condition(self.response).is_some();
         let refusals = [
             (!may_be_stored(self.status), Refusal::Status),
             (directives.no_store, Refusal::NoStore),
-            (directives.no_cache, Refusal::NoCache),
+            (
+                directives.must_understand && self.status.canonical_reason().is_none(),
+                Refusal::Status,
+            ),
+            (directives.no_cache && !is_renewable, Refusal::NoCache),
             (directives.private && self.asker.user.is_none(), Refusal::Private),
             (!shareable && self.asker.has_unverified_credentials(), Refusal::Credentials),
             (
@@ -58,6 +69,7 @@ impl Exchange<'_> {
 
         let stated = Freshness::stated(&directives, self.response, self.arrival).filter(|_| heeded);
         let freshness = match (stated, self.plugin_ttl.or(policy.ttl)) {
+            _ if directives.no_cache => Freshness::assigned(Duration::ZERO, self.response),
             (Some(stated), _) => stated.capped(self.plugin_ttl),
             (None, Some(ttl)) if takes_assigned_lifetime(self.status) => {
                 Freshness::assigned(ttl, self.response)
@@ -66,12 +78,13 @@ impl Exchange<'_> {
             (None, None) => return Err(Refusal::NoLifetime),
         }
         .capped(policy.max_ttl);
-        if freshness.remaining.is_zero() {
+        if freshness.remaining.is_zero() && !is_renewable {
             return Err(Refusal::Expired);
         }
         let audience =
             Audience::new(self.asker, self.response, policy, directives.private, shareable)?;
-        Ok(Terms { audience, freshness })
+        let kept = if is_renewable { KEPT_FOR_RENEWAL } else { Duration::ZERO };
+        Ok(Terms { audience, freshness, kept })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Which of the requests with one key an entry suits (RFC 9111 section 4.1).
 
-use http::header::{HeaderMap, HeaderName, VARY};
+use http::header::{ACCEPT_ENCODING, ACCEPT_LANGUAGE, HeaderMap, HeaderName, VARY};
 use serde::{Deserialize, Serialize};
 
 use crate::digest::{Digest, Parts};
@@ -111,9 +111,25 @@ fn values(fields: &[String], private: bool, asker: Asker<'_>) -> Digest {
     let mut values = Parts::new();
     values.optional(asker.user.filter(|_| per_user).map(Digest::as_bytes));
     for field in fields {
-        values.part(field).list(asker.headers.get_all(field.as_str()));
+        values.part(field);
+        if let Ok(name) = HeaderName::try_from(field) {
+            add_normalised(&name, asker.headers, &mut values);
+        }
     }
     values.digest()
+}
+
+/// Without the differences of spelling that section 4.1 lets a cache overlook.
+fn add_normalised(name: &HeaderName, headers: &HeaderMap, values: &mut Parts) {
+    values.number(headers.contains_key(name).into());
+    if is_credential(name) {
+        values.list(headers.get_all(name));
+    } else if name == ACCEPT_ENCODING || name == ACCEPT_LANGUAGE {
+        // Not sorted, as upstreams take the first of equals.
+        values.list(members(headers, name).map(<[u8]>::to_ascii_lowercase));
+    } else {
+        values.list(members(headers, name));
+    }
 }
 
 #[cfg(test)]

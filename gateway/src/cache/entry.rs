@@ -31,6 +31,8 @@ pub struct Entry {
     pub audience: Audience,
     pub provenance: Provenance,
     pub expires: Moment,
+    /// When it leaves both tiers: later than it expires, if it can be renewed.
+    pub dropped: Moment,
     age_at_expiry: Duration,
     /// How long the link on which Redis tracks this entry's key is known to be alive.
     pub tracking: ArcSwapOption<Deadline>,
@@ -43,10 +45,14 @@ struct Head<'a> {
     status: u16,
     #[serde(borrow)]
     headers: Vec<(&'a str, &'a [u8])>,
+    /// The upstream's own, where they differ and a renewal may need them.
+    #[serde(borrow)]
+    received: Vec<(&'a str, &'a [u8])>,
     audience: Audience,
     provenance: Provenance,
     age: Duration,
     remaining: Duration,
+    kept: Duration,
 }
 
 #[derive(Debug, PartialEq)]
@@ -60,6 +66,8 @@ pub enum Unreadable {
 pub struct Draft<'a> {
     pub status: StatusCode,
     pub headers: &'a HeaderMap,
+    /// As the upstream sent them.
+    pub received: &'a HeaderMap,
     pub body: &'a [u8],
     pub terms: Terms,
     pub provenance: Provenance,
@@ -69,21 +77,23 @@ pub struct Draft<'a> {
 impl Entry {
     /// Goes through the stored form, which also frees the connection's buffers from the entry.
     pub fn new(key: &Key, draft: Draft<'_>) -> Result<Self, Unreadable> {
-        let replayable = draft.headers.iter().filter(|(name, _)| is_replayable(name));
-        let remaining = draft.terms.freshness.remaining;
+        let (remaining, kept) = (draft.terms.freshness.remaining, draft.terms.kept);
+        let needs_received = !kept.is_zero() && draft.received != draft.headers;
         let head = Head {
             status: draft.status.as_u16(),
-            headers: replayable.map(|(name, value)| (name.as_str(), value.as_bytes())).collect(),
+            headers: replayable(draft.headers),
+            received: if needs_received { replayable(draft.received) } else { Vec::new() },
             audience: draft.terms.audience,
             provenance: draft.provenance,
             age: draft.terms.freshness.age,
             remaining,
+            kept,
         };
         let head = postcard::to_stdvec(&head).map_err(|_| Unreadable::Corrupt)?;
         let mut value = [&[0; PREAMBLE_BYTES], &head[..], draft.body].concat();
         let preamble = preamble(key, &value[PREAMBLE_BYTES..]);
         value[..PREAMBLE_BYTES].copy_from_slice(&preamble);
-        Self::parse(value.into(), draft.arrived, remaining)
+        Self::parse(value.into(), draft.arrived, remaining + kept)
     }
 
     /// `remaining` is the key's time to live at `asked`. It gives the age with no wall clock read.
@@ -111,7 +121,7 @@ impl Entry {
             Some((name.parse().ok()?, HeaderValue::from_maybe_shared(value.slice_ref(line)).ok()?))
         };
         // Someone extended the key's life, and its age is lost.
-        if remaining > head.remaining + Duration::from_secs(1) {
+        if remaining > head.remaining + head.kept + Duration::from_secs(1) {
             return Err(Unreadable::Corrupt);
         }
         Ok(Self {
@@ -125,7 +135,8 @@ impl Entry {
             body: value.slice_ref(body),
             audience: head.audience,
             provenance: head.provenance,
-            expires: asked + remaining,
+            expires: asked + remaining - head.kept,
+            dropped: asked + remaining,
             age_at_expiry: head.age + head.remaining,
             tracking: ArcSwapOption::empty(),
             value,
@@ -134,6 +145,17 @@ impl Entry {
 
     pub fn value(&self) -> &[u8] {
         &self.value
+    }
+
+    /// The headers as the upstream sent them, for an entry that can be renewed.
+    pub fn received(&self) -> Option<HeaderMap> {
+        let (head, _) =
+            postcard::take_from_bytes::<Head<'_>>(&self.value[PREAMBLE_BYTES..]).ok()?;
+        let fields = if head.received.is_empty() { head.headers } else { head.received };
+        let field = |(name, line): (&str, &[u8])| {
+            Some((name.parse().ok()?, HeaderValue::from_bytes(line).ok()?))
+        };
+        fields.into_iter().map(field).collect::<Option<_>>().filter(|_| !head.kept.is_zero())
     }
 
     /// Reads a byte of each cache line that a hit needs, so that the processor waits for them all
@@ -157,6 +179,11 @@ impl Entry {
             + size_of_val(&*self.headers)
             + 8 * self.provenance.tag_count()
     }
+}
+
+fn replayable(headers: &HeaderMap) -> Vec<(&str, &[u8])> {
+    let fields = headers.iter().filter(|(name, _)| is_replayable(name));
+    fields.map(|(name, line)| (name.as_str(), line.as_bytes())).collect()
 }
 
 /// Seeded by the key, so that a value copied to another key reads as corrupt.
@@ -207,6 +234,7 @@ mod tests {
         let draft = Draft {
             status: StatusCode::OK,
             headers,
+            received: headers,
             body,
             terms: exchange.terms(&Policy::default()).unwrap(),
             provenance: Provenance::new(Stamp::default(), None, Vec::new()),

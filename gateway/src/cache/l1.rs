@@ -113,7 +113,7 @@ struct AtOwnDeadline;
 
 impl Expiry<Key, Arc<Entry>> for AtOwnDeadline {
     fn expire_after_create(&self, _: &Key, entry: &Arc<Entry>, _: Instant) -> Option<Duration> {
-        Some(entry.expires.since(Moment::now()))
+        Some(entry.dropped.since(Moment::now()))
     }
 
     fn expire_after_update(

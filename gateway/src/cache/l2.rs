@@ -49,7 +49,7 @@ impl L2 {
 
     pub async fn store(&self, name: &Name, entry: &Entry) -> Result<(), Unavailable> {
         let session = self.session_for(name)?;
-        let millis = entry.expires.since(Moment::now()).as_millis().max(1) as u64;
+        let millis = entry.dropped.since(Moment::now()).as_millis().max(1) as u64;
         // The write pushes an eviction of its own key. `PONG` shows that this has been handled.
         self.ask(&session, redis::pipe().pset_ex(&name.text, entry.value(), millis).ping()).await
     }

@@ -43,7 +43,7 @@ pub enum Lookup {
     Fresh(Arc<Entry>),
     /// Fresh as far as the purge log goes, but Redis may have deleted it unheard.
     Untracked(Arc<Entry>),
-    Stale,
+    Stale(Arc<Entry>),
     Absent,
 }
 
@@ -78,8 +78,10 @@ impl Cache {
         for _ in 0..MAX_VARIANT_DEPTH {
             match self.in_l1(key, now) {
                 Lookup::Fresh(entry) if entry.audience.includes(asker) => return Ok(entry),
-                Lookup::Fresh(entry) => *key = entry.audience.variant_key(key, asker),
-                Lookup::Stale => return Err(Miss::Stale),
+                Lookup::Stale(entry) if entry.audience.includes(asker) => return Err(Miss::Stale),
+                Lookup::Fresh(entry) | Lookup::Stale(entry) => {
+                    *key = entry.audience.variant_key(key, asker)
+                }
                 Lookup::Untracked(_) | Lookup::Absent => break,
             }
             miss = Miss::VaryMiss;
@@ -104,11 +106,17 @@ impl Cache {
                 Lookup::Fresh(entry)
             }
             Verdict::Valid if now < entry.expires => Lookup::Untracked(entry),
-            Verdict::Valid | Verdict::SoftPurged => Lookup::Stale,
+            Verdict::Valid | Verdict::SoftPurged => Lookup::Stale(entry),
         }
     }
 
-    /// Promotes the entry to L1.
+    /// An entry that has only expired. A purged one, even softly, may differ from the upstream's
+    /// in ways that its validators do not show.
+    pub fn renewable(&self, key: &Key, now: Moment) -> Option<Arc<Entry>> {
+        self.l1.get(key).filter(|entry| self.is_unpurged(entry, now) && self.is_tracked(entry, now))
+    }
+
+    /// Promotes the entry to L1, even a stale one.
     pub async fn in_l2(&self, name: &Name) -> Result<Option<Arc<Entry>>, Unavailable> {
         let fence = self.l1.fence(&name.key);
         let loaded = self.leased_l2().ok_or(Unavailable)?.load(name).await?;
@@ -120,19 +128,20 @@ impl Cache {
     }
 
     fn promote(&self, name: &Name, loaded: Option<Entry>, fence: Fence) -> Option<Arc<Entry>> {
-        let entry = Arc::new(loaded.filter(|entry| self.is_servable(entry, Moment::now()))?);
+        let now = Moment::now();
+        let entry = Arc::new(loaded.filter(|entry| self.is_unpurged(entry, now))?);
         self.l1.insert(&name.key, entry.clone(), fence);
-        Some(entry)
+        (now < entry.expires).then_some(entry)
     }
 
-    /// Has Redis track an L1 entry again, on a new link. Returns whether it may be served.
+    /// Has Redis track an L1 entry again, on a new link. Returns whether both still hold it.
     pub async fn retrack(&self, name: &Name, entry: &Entry) -> bool {
         let Some(l2) = self.l2_of(entry) else { return true };
         let confirmed = l2.confirm(name, entry).await;
         if matches!(confirmed, Ok(false)) {
             self.l1.remove(&name.key);
         }
-        confirmed.unwrap_or(false) && self.is_servable(entry, Moment::now())
+        confirmed.unwrap_or(false)
     }
 
     pub async fn store(&self, name: &Name, entry: &Arc<Entry>) -> Result<(), Refusal> {
@@ -155,7 +164,11 @@ impl Cache {
     }
 
     pub fn is_servable(&self, entry: &Entry, now: Moment) -> bool {
-        now < entry.expires && self.coherence.judge(&entry.provenance, now) == Verdict::Valid
+        now < entry.expires && self.is_unpurged(entry, now)
+    }
+
+    fn is_unpurged(&self, entry: &Entry, now: Moment) -> bool {
+        self.coherence.judge(&entry.provenance, now) == Verdict::Valid
     }
 
     /// The number of entries in L1 and their bytes.

@@ -46,6 +46,10 @@ impl Provenance {
         Self::new(stamp, self.tenant, self.tags.to_vec())
     }
 
+    pub fn tags(&self) -> &[Tag] {
+        &self.tags
+    }
+
     pub fn tag_count(&self) -> usize {
         self.tags.len()
     }

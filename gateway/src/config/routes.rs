@@ -102,6 +102,8 @@ fn build(
         check_variables(&tag.0, &pattern, auth, &key.at("cache").at("tags").at(index))?;
     }
     let methods = methods(section.methods, key)?;
+    let read_methods =
+        read_methods(&section.cache.methods, &methods, &key.at("cache").at("methods"))?;
     let purges = purges::build_all(section.purge, &methods, &key.at("purge"))?;
     for (index, rule) in purges.iter().enumerate() {
         let key = key.at("purge").at(index);
@@ -124,6 +126,7 @@ fn build(
         name,
         pattern,
         methods,
+        read_methods,
         fingerprint: fingerprint.digest(),
         upstream: upstream.clone(),
         auth: auth.map(|auth| auth.authenticator.clone()),
@@ -157,6 +160,21 @@ fn methods(listed: Option<Many<values::Method>>, route: &Key) -> Result<Vec<Meth
         Some(listed) if listed.contains(&Method::GET) => Ok([listed, vec![Method::HEAD]].concat()),
         listed => Ok(listed.unwrap_or_default()),
     }
+}
+
+fn read_methods(
+    listed: &Many<values::Method>,
+    matched: &[Method],
+    key: &Key,
+) -> Result<Vec<Method>, Fault> {
+    let check = |values::Method(method): &values::Method| match method.as_str() {
+        _ if !matched.is_empty() && !matched.contains(method) => {
+            Err(key.fault(format!("the route's own `methods` do not match {method}")))
+        }
+        "GET" | "HEAD" | "POST" | "QUERY" => Ok(method.clone()),
+        _ => Err(key.fault(format!("{method} cannot be a read; only POST and QUERY can"))),
+    };
+    listed.0.iter().map(check).collect()
 }
 
 fn check_variables(
@@ -227,7 +245,10 @@ fn policy(
     }
     let usual = Policy::default();
     Ok(Policy {
-        keys_all_headers: auth.is_some() || has_plugin || cache.ttl.is_some(),
+        keys_all_headers: auth.is_some()
+            || has_plugin
+            || cache.ttl.is_some()
+            || !cache.methods.0.is_empty(),
         ttl: cache.ttl.map(|ttl| ttl.0),
         max_ttl: cache.max_ttl.map(|ttl| ttl.0),
         share: cache.share,

@@ -218,6 +218,7 @@ pub struct Route {
 )]
 pub struct Cache {
     pub mode: Mode,
+    pub methods: Many<Method>,
     pub ttl: Option<Period>,
     pub max_ttl: Option<Period>,
     pub share: Share,

@@ -69,6 +69,10 @@ impl Inbound {
         self.head.headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default()
     }
 
+    pub fn is_get_or_head(&self) -> bool {
+        matches!(self.head.method, Method::GET | Method::HEAD)
+    }
+
     pub fn path(&self) -> &str {
         self.head.uri.path()
     }

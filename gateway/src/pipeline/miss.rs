@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
+use http::header::RANGE;
 use keygate_rules::directives::Directives;
 use keygate_rules::outcome::{Bypass, Fill, Miss, Outcome, Tier};
 use keygate_rules::tag::{MAX_TAGS, Tag};
@@ -14,6 +15,7 @@ use super::{Answer, Detached, Request, fill};
 use crate::cache::{Claim, Duty, Entry, Flight, Landing, Lookup, Name, Role};
 use crate::clock::Moment;
 use crate::coherence::{Provenance, Verdict};
+use crate::upstream::Payload;
 
 /// A round ends in a flight that was outdated, or in another request's variant.
 const MAX_ROUNDS: usize = 6;
@@ -45,8 +47,11 @@ impl Read {
             rounds += 1;
             match self.round(miss).await {
                 Round::Found(entry, outcome) if entry.audience.includes(self.asker()) => {
-                    let policy = &self.plan.policy;
-                    return (read::serve(&entry, self.asker(), policy, Moment::now()), outcome);
+                    let (method, policy) = (&self.request.inbound.head.method, &self.plan.policy);
+                    return (
+                        read::serve(&entry, method, self.asker(), policy, Moment::now()),
+                        outcome,
+                    );
                 }
                 Round::Found(entry, _) => {
                     self.plan.key = entry.audience.variant_key(&self.plan.key, self.asker());
@@ -64,7 +69,9 @@ impl Read {
         if !self.may_fill() {
             let Detached { gateway, route, inbound, identity } = self.request;
             let request = Request { gateway: &gateway, route: &route, inbound, identity };
-            return request.forward(None, Bypass::NoFill).await;
+            return request
+                .forward(Payload { held: self.plan.body, rest: None }, Bypass::NoFill)
+                .await;
         }
         let (response, fill) = fill::run(self, duty).await;
         (response, Outcome::Miss(miss, fill))
@@ -138,7 +145,9 @@ impl Read {
         let cache = &self.request.gateway.cache;
         match cache.in_l1(&self.plan.key, Moment::now()) {
             Lookup::Fresh(entry) => Some(entry),
-            Lookup::Untracked(entry) if cache.retrack(&self.name(), &entry).await => Some(entry),
+            Lookup::Untracked(entry) if cache.retrack(&self.name(), &entry).await => {
+                Some(entry).filter(|entry| cache.is_servable(entry, Moment::now()))
+            }
             _ => None,
         }
     }
@@ -148,10 +157,12 @@ impl Read {
         self.request.route.upstream.limits.timeout
     }
 
-    /// RFC 9111 section 5.2.1.5. A response to `HEAD` has no body to store.
+    /// RFC 9111 section 5.2.1.5. A response to `HEAD` or to a range has no whole body to store.
     fn may_fill(&self) -> bool {
         let head = &self.request.inbound.head;
-        head.method == Method::GET && !Directives::parse(&head.headers).no_store
+        head.method != Method::HEAD
+            && !head.headers.contains_key(RANGE)
+            && !Directives::parse(&head.headers).no_store
     }
 
     pub fn name(&self) -> Name {

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
+use http::Method;
+use http::header::RANGE;
 use http::uri::{PathAndQuery, Uri};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use keygate_rules::fields::{self, Role};
 use keygate_rules::key::{self, Key};
 use keygate_rules::outcome::{Bypass, Outcome, Tier};
@@ -20,6 +23,7 @@ use crate::identity::Identity;
 use crate::listen::Inbound;
 use crate::plugin::{Advice, Failed};
 use crate::respond;
+use crate::upstream::Payload;
 
 /// How a read is cached.
 pub struct Plan {
@@ -27,9 +31,10 @@ pub struct Plan {
     pub policy: Arc<Policy>,
     pub scope: Option<Scope>,
     pub advice: Option<Arc<Advice>>,
+    pub body: Bytes,
 }
 
-pub async fn answer(mut request: Request<'_>, body: Incoming, odd_path: bool) -> Answer {
+pub async fn answer(mut request: Request<'_>, body: Payload, odd_path: bool) -> Answer {
     let planned = match check(&request, &body, odd_path) {
         Ok(policy) => {
             consult(&request, policy).await.map(|(scope, advice)| (policy, scope, advice))
@@ -38,17 +43,20 @@ pub async fn answer(mut request: Request<'_>, body: Incoming, odd_path: bool) ->
     };
     let (policy, scope, advice) = match planned {
         Ok(planned) => planned,
-        Err(reason) => return Box::pin(request.forward(Some(body), reason)).await,
+        Err(reason) => return Box::pin(request.forward(body, reason)).await,
     };
     withhold_what_is_not_keyed(&mut request.inbound, policy);
-    let mut key = key_of(&request, policy, scope.as_ref(), advice.as_deref());
+    let mut key = key_of(&request, policy, scope.as_ref(), advice.as_deref(), &body.held);
 
     let now = Moment::now();
     let asker = asker(&request.inbound, request.identity.as_deref());
     match request.gateway.cache.variant_in_l1(&mut key, asker, now) {
-        Ok(entry) => (serve(&entry, asker, policy, now), Outcome::Hit(Tier::L1)),
+        Ok(entry) => (
+            serve(&entry, &request.inbound.head.method, asker, policy, now),
+            Outcome::Hit(Tier::L1),
+        ),
         Err(miss) => {
-            let plan = Plan { key, policy: policy.clone(), scope, advice };
+            let plan = Plan { key, policy: policy.clone(), scope, advice, body: body.held };
             Box::pin(Read::new(request.detach(), plan, now).answer(miss)).await
         }
     }
@@ -57,16 +65,16 @@ pub async fn answer(mut request: Request<'_>, body: Incoming, odd_path: bool) ->
 /// Whether the cache can answer this kind of read at all.
 fn check<'a>(
     request: &Request<'a>,
-    body: &Incoming,
+    body: &Payload,
     odd_path: bool,
 ) -> Result<&'a Arc<Policy>, Bypass> {
     let policy = request.route.policy.as_ref().map_err(|reason| *reason)?;
     if odd_path {
         Err(Bypass::OddPath)
-    } else if !body.is_end_stream() {
+    } else if body.rest.as_ref().is_some_and(|rest| !rest.is_end_stream()) {
         Err(Bypass::RequestBody)
-    } else if request.inbound.has(Role::Partial) {
-        Err(Bypass::Partial)
+    } else if request.inbound.has(Role::Precondition) {
+        Err(Bypass::Precondition)
     } else {
         Ok(policy)
     }
@@ -120,6 +128,7 @@ fn key_of(
     policy: &Policy,
     scope: Option<&Scope>,
     advice: Option<&Advice>,
+    body: &[u8],
 ) -> Key {
     let inbound = &request.inbound;
     let read = key::Read {
@@ -130,6 +139,7 @@ fn key_of(
         query: inbound.query(),
         headers: &inbound.head.headers,
         scope: scope.map(|scope| &scope.digest),
+        search: (!inbound.is_get_or_head()).then(|| (inbound.head.method.as_str(), body)),
         plugin_parts: advice.map_or(&[], |advice| &advice.key),
     };
     read.key(policy)
@@ -140,6 +150,16 @@ pub fn asker<'a>(inbound: &'a Inbound, identity: Option<&'a Identity>) -> Asker<
     Asker { headers: &inbound.head.headers, user }
 }
 
-pub fn serve(entry: &Entry, asker: Asker<'_>, policy: &Policy, now: Moment) -> respond::Response {
-    respond::conditionally(asker, policy, respond::from_entry(entry, now))
+pub fn serve(
+    entry: &Entry,
+    method: &Method,
+    asker: Asker<'_>,
+    policy: &Policy,
+    now: Moment,
+) -> respond::Response {
+    let mut response = respond::conditionally(asker, policy, respond::from_entry(entry, now));
+    if method == Method::GET && asker.headers.contains_key(RANGE) {
+        respond::narrow_to_range(asker, &entry.body, &mut response);
+    }
+    response
 }

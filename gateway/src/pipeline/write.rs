@@ -43,7 +43,8 @@ impl Write {
     async fn run(self, body: Incoming, client: Client) {
         let Detached { gateway, route, inbound, identity } = &self.request;
         let head = inbound.clone().into_outbound(identity.as_deref());
-        let sent = gateway.cut_off.run_until_cancelled(route.upstream.send(head, Some(body))).await;
+        let sent =
+            gateway.cut_off.run_until_cancelled(route.upstream.send(head, body.into())).await;
         let (effect, response) = match sent.unwrap_or(Err(Failure::Timeout)) {
             Ok(response) => {
                 (Effect::of(response.status()), Ok(leaving(response, identity.as_deref())))

@@ -6,11 +6,12 @@ mod problem;
 use std::sync::LazyLock;
 
 use bytes::Bytes;
-use http::header::{AGE, CACHE_CONTROL};
+use http::header::{AGE, CACHE_CONTROL, CONTENT_RANGE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use keygate_rules::directives::Directives;
 use keygate_rules::outcome::Outcome;
 use keygate_rules::policy::Policy;
+use keygate_rules::range::{self, Selection};
 use keygate_rules::vary::Asker;
 use keygate_rules::{conditional, fields};
 
@@ -55,6 +56,31 @@ pub fn conditionally(asker: Asker<'_>, policy: &Policy, mut response: Response) 
         fields::remove_where(response.headers_mut(), conditional::describes_body);
     }
     response
+}
+
+/// `body` is the whole of the response's.
+pub fn narrow_to_range(asker: Asker<'_>, body: &Bytes, response: &mut Response) {
+    if response.status() != StatusCode::OK || !conditional::allows_range(asker, response.headers())
+    {
+        return;
+    }
+    let (status, span, part) = match range::select(asker.headers, body.len()) {
+        Selection::Whole => return,
+        Selection::Part(part) => (
+            StatusCode::PARTIAL_CONTENT,
+            format!("{}-{}", part.start, part.end - 1),
+            body.slice(part),
+        ),
+        Selection::Unsatisfiable => {
+            // The body's own headers would let a later cache take this for it.
+            *response = text(StatusCode::OK, "text/plain", "");
+            (StatusCode::RANGE_NOT_SATISFIABLE, "*".to_owned(), Bytes::new())
+        }
+    };
+    let described = HeaderValue::try_from(format!("bytes {span}/{}", body.len()));
+    response.headers_mut().extend(described.map(|line| (CONTENT_RANGE, line)));
+    *response.status_mut() = status;
+    *response.body_mut() = whole(part);
 }
 
 /// No purge reaches a browser or a CDN, so neither may reuse an authenticated response unasked.

@@ -26,6 +26,8 @@ pub struct Route {
     pub pattern: Pattern,
     /// Empty for all.
     pub methods: Vec<Method>,
+    /// Those that read, beside GET and HEAD.
+    pub read_methods: Vec<Method>,
     /// Of all in the config that bears on its responses. A changed route reuses no entry.
     pub fingerprint: Digest,
     pub upstream: Arc<Upstream>,

@@ -12,9 +12,33 @@ use tokio::time::Sleep;
 use super::Failure;
 use crate::clock::{Deadline, Moment};
 
-/// A client's body. Each frame restarts the upstream's timeout, so a long upload is no stall.
+/// A client's body: what the gateway has read of it, and the rest.
+#[derive(Default)]
+pub struct Payload {
+    pub held: Bytes,
+    pub rest: Option<Incoming>,
+}
+
+impl From<Incoming> for Payload {
+    fn from(body: Incoming) -> Self {
+        Self { held: Bytes::new(), rest: Some(body) }
+    }
+}
+
+impl Payload {
+    pub fn is_empty(&self) -> bool {
+        self.held.is_empty() && self.rest.as_ref().is_none_or(Incoming::is_end_stream)
+    }
+
+    pub fn length(&self) -> Option<u64> {
+        let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact())?;
+        Some(self.held.len() as u64 + rest)
+    }
+}
+
+/// Each frame restarts the upstream's timeout, so a long upload is no stall.
 pub struct Upload {
-    pub body: Option<Incoming>,
+    pub payload: Payload,
     pub timeout: Duration,
     pub deadline: Arc<Deadline>,
 }
@@ -27,18 +51,22 @@ impl Body for Upload {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let Some(body) = &mut self.body else { return Poll::Ready(None) };
-        let frame = ready!(Pin::new(body).poll_frame(context));
+        let Payload { held, rest } = &mut self.payload;
+        if !held.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(held)))));
+        }
+        let Some(rest) = rest else { return Poll::Ready(None) };
+        let frame = ready!(Pin::new(rest).poll_frame(context));
         self.deadline.set(Moment::now() + self.timeout);
         Poll::Ready(frame)
     }
 
     fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(Incoming::is_end_stream)
+        self.payload.is_empty()
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
+        self.payload.length().map(SizeHint::with_exact).unwrap_or_default()
     }
 }
 

@@ -9,14 +9,14 @@ use std::time::Duration;
 use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderValue, Request, Response, Uri, Version};
-use hyper::body::{Body, Incoming};
+use hyper::body::Incoming;
 use keygate_rules::{fields, storable};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::clock::{Deadline, Moment};
 use crate::telemetry::{self, Metrics};
-pub use body::Download;
 use body::Upload;
+pub use body::{Download, Payload};
 pub use client::{Client, client_for};
 
 const MAX_QUEUED: usize = 10_000;
@@ -74,11 +74,7 @@ impl Upstream {
         self.url.authority().map_or("", http::uri::Authority::as_str)
     }
 
-    pub async fn send(
-        &self,
-        head: Parts,
-        body: Option<Incoming>,
-    ) -> Result<Response<Download>, Failure> {
+    pub async fn send(&self, head: Parts, body: Payload) -> Result<Response<Download>, Failure> {
         self.slot().await?.send(head, body).await
     }
 
@@ -94,14 +90,11 @@ impl Upstream {
         Ok(Slot { upstream: self, _permit: permit })
     }
 
-    async fn attempt(
-        &self,
-        head: Parts,
-        body: Option<Incoming>,
-    ) -> Result<Response<Incoming>, Attempt> {
+    async fn attempt(&self, head: Parts, body: Payload) -> Result<Response<Incoming>, Attempt> {
         let deadline = Arc::new(Deadline::default());
         deadline.set(Moment::now() + self.limits.timeout);
-        let upload = Upload { body, timeout: self.limits.timeout, deadline: deadline.clone() };
+        let upload =
+            Upload { payload: body, timeout: self.limits.timeout, deadline: deadline.clone() };
         let mut response = std::pin::pin!(self.client.request(Request::from_parts(head, upload)));
         while deadline.is_ahead_of(Moment::now()) {
             if let Ok(result) =
@@ -132,11 +125,7 @@ enum Attempt {
 }
 
 impl Slot<'_> {
-    pub async fn send(
-        self,
-        mut head: Parts,
-        body: Option<Incoming>,
-    ) -> Result<Response<Download>, Failure> {
+    pub async fn send(self, mut head: Parts, body: Payload) -> Result<Response<Download>, Failure> {
         let upstream = self.upstream;
         let mut target = upstream.url.clone().into_parts();
         target.path_and_query = head.uri.path_and_query().cloned();
@@ -144,17 +133,16 @@ impl Slot<'_> {
             .map_err(|error| upstream.failed(Failure::Unreachable, Some(&error)))?;
         head.version = Version::HTTP_11;
 
-        let body = body.filter(|body| !body.is_end_stream());
-        if body.as_ref().is_some_and(|body| body.size_hint().exact().is_none()) {
+        if body.length().is_none() {
             // hyper would otherwise take a GET of unknown length to have no body.
             head.headers.remove(CONTENT_LENGTH);
             head.headers.insert(TRANSFER_ENCODING, HeaderValue::from_static("chunked"));
         }
         // An upstream may close a pooled connection just as it is reused (RFC 9112 section 9.3.1).
-        let spare = (head.method.is_safe() && body.is_none()).then(|| head.clone());
+        let spare = (head.method.is_safe() && body.is_empty()).then(|| head.clone());
         let result = match (upstream.attempt(head, body).await, spare) {
             (Err(Attempt::Failed(error)), Some(head)) if !error.is_connect() => {
-                upstream.attempt(head, None).await
+                upstream.attempt(head, Payload::default()).await
             }
             (result, _) => result,
         };

@@ -69,10 +69,12 @@ impl Backend {
         let delay = fastrand::u64(0..=self.slowness_millis.load(SeqCst));
         let answer = Answer::ok(format!("{} {version}", label(view, id, user)));
         let answer = answer.after(Duration::from_millis(delay));
-        if view == "reports" {
-            answer.header("surrogate-key", format!("item:{id}"))
-        } else {
-            answer
+        match view {
+            "reports" => answer.header("surrogate-key", format!("item:{id}")),
+            // Its validator misses every change, so only the purge log keeps an old body gone.
+            "hot" if seen.header("if-none-match").is_empty() => answer.header("etag", "\"same\""),
+            "hot" => answer.status(304),
+            _ => answer,
         }
     }
 }
