@@ -4,6 +4,7 @@ use keygate_rules::tag::{Purge, Tag, TenantId};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::config::require_route;
 use crate::identity;
 
 pub const MAX_BYTES: usize = 1 << 20;
@@ -39,13 +40,7 @@ impl Order {
         &self,
         known: impl Iterator<Item = &'a str> + Clone,
     ) -> Result<(), String> {
-        match &self.route {
-            Some(route) if !known.clone().any(|name| name == route) => Err(format!(
-                "no route is named {route:?}{}",
-                crate::config::suggestion(route, known)
-            )),
-            _ => Ok(()),
-        }
+        self.route.as_deref().map_or(Ok(()), |route| require_route(route, known))
     }
 
     /// None, if its lists are empty.

@@ -8,9 +8,7 @@ use crate::setup::*;
 #[tokio::test]
 async fn a_write_on_one_node_shows_in_the_next_read_on_another() {
     let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
-    let wire = Wire::to(redis.address).await;
-    let (near, far) =
-        tokio::join!(node(&upstream, redis.address, PUBLIC), node(&upstream, wire.address, PUBLIC));
+    let (near, far, wire) = wired_pair(&upstream, &redis, PUBLIC).await;
     wire.set(Condition::Slow(std::time::Duration::from_millis(20)));
     for _ in 0..10 {
         warm(|| far.get("/a")).await;
@@ -68,11 +66,7 @@ async fn a_fill_loses_to_a_purge_of_a_tag_that_only_its_response_reveals() {
 async fn a_node_whose_link_is_silent_or_cut_trusts_nothing_until_it_has_caught_up() {
     for condition in [Condition::Silent, Condition::Cut] {
         let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
-        let wire = Wire::to(redis.address).await;
-        let (near, far) = tokio::join!(
-            node(&upstream, redis.address, PUBLIC),
-            node(&upstream, wire.address, PUBLIC)
-        );
+        let (near, far, wire) = wired_pair(&upstream, &redis, PUBLIC).await;
         warm(|| far.get("/written/a")).await;
         warm(|| far.get("/untouched/a")).await;
         wire.set(condition);
@@ -104,9 +98,7 @@ async fn a_key_deleted_while_the_tracking_link_was_down_is_not_served() {
 #[tokio::test]
 async fn a_purge_while_redis_is_down_is_reported_and_lands_later() {
     let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
-    let wire = Wire::to(redis.address).await;
-    let (cut_off, other) =
-        tokio::join!(node(&upstream, wire.address, PUBLIC), node(&upstream, redis.address, PUBLIC));
+    let (other, cut_off, wire) = wired_pair(&upstream, &redis, PUBLIC).await;
     for path in ["/written/a", "/purged/a"] {
         warm(|| other.get(path)).await;
     }
@@ -159,11 +151,7 @@ async fn a_fill_that_starts_within_settle_of_a_purge_is_not_stored() {
 #[tokio::test]
 async fn more_pending_purges_than_fit_widen_to_their_tenant() {
     let (upstream, redis) = (numbering().await, Redis::start().await);
-    let wire = Wire::to(redis.address).await;
-    let (cut_off, other) = tokio::join!(
-        node(&upstream, wire.address, PER_USER),
-        node(&upstream, redis.address, PER_USER)
-    );
+    let (other, cut_off, wire) = wired_pair(&upstream, &redis, PER_USER).await;
     for token in [alice(), grace()] {
         warm(|| other.get("/a").bearer(&token)).await;
     }
@@ -189,9 +177,7 @@ async fn a_streamed_write_does_not_end_before_its_closing_purge_is_recorded() {
         false => Answer::streamed(body.lock().take().unwrap()),
     })
     .await;
-    let wire = Wire::to(redis.address).await;
-    let (cut_off, other) =
-        tokio::join!(node(&upstream, wire.address, PUBLIC), node(&upstream, redis.address, PUBLIC));
+    let (other, cut_off, wire) = wired_pair(&upstream, &redis, PUBLIC).await;
     let import = cut_off.post("/rows/import").open().await.unwrap();
     let during = warm(|| other.get("/rows")).await.text();
     wire.set(Condition::Cut);
@@ -207,11 +193,7 @@ async fn a_streamed_write_does_not_end_before_its_closing_purge_is_recorded() {
 async fn a_node_that_shuts_down_waits_to_record_its_purges_or_says_that_it_failed() {
     for redis_returns in [true, false] {
         let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
-        let wire = Wire::to(redis.address).await;
-        let (mut leaving, other) = tokio::join!(
-            node(&upstream, wire.address, PUBLIC),
-            node(&upstream, redis.address, PUBLIC)
-        );
+        let (other, mut leaving, wire) = wired_pair(&upstream, &redis, PUBLIC).await;
         warm(|| other.get("/a")).await;
         wire.set(Condition::Cut);
         leaving.put("/a").await;

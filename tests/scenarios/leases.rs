@@ -7,9 +7,7 @@ use crate::setup::*;
 #[tokio::test]
 async fn a_frozen_node_serves_nothing_older_than_a_write_when_it_wakes() {
     let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
-    let wire = Wire::to(redis.address).await;
-    let (writer, frozen) =
-        tokio::join!(node(&upstream, redis.address, PUBLIC), node(&upstream, wire.address, PUBLIC));
+    let (writer, frozen, wire) = wired_pair(&upstream, &redis, PUBLIC).await;
     warm(|| frozen.get("/a")).await;
     frozen.process.signal(Signal::STOP);
     wire.set(Condition::Silent);
@@ -21,9 +19,7 @@ async fn a_frozen_node_serves_nothing_older_than_a_write_when_it_wakes() {
 #[tokio::test]
 async fn a_write_outwaits_the_leases_that_redis_has_forgotten() {
     let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
-    let wire = Wire::to(redis.address).await;
-    let (writer, deaf) =
-        tokio::join!(node(&upstream, redis.address, PUBLIC), node(&upstream, wire.address, PUBLIC));
+    let (writer, deaf, wire) = wired_pair(&upstream, &redis, PUBLIC).await;
     writer.put("/a").await;
     warm(|| deaf.get("/a")).await;
     wire.set(Condition::Silent);
@@ -50,10 +46,8 @@ async fn a_node_that_shuts_down_gives_its_lease_back() {
 #[tokio::test]
 async fn an_eventual_write_is_read_on_its_own_node_before_the_others() {
     let (upstream, redis) = (Versioned::upstream().await, Redis::start().await);
-    let wire = Wire::to(redis.address).await;
     let routes = &PUBLIC.replace("cache:", "consistency: eventual, cache:");
-    let (near, far) =
-        tokio::join!(node(&upstream, redis.address, routes), node(&upstream, wire.address, routes));
+    let (near, far, wire) = wired_pair(&upstream, &redis, routes).await;
     eventually("a write returns while another node has the old body", async || {
         warm(|| near.get("/a")).await;
         let old = warm(|| far.get("/a")).await.text();

@@ -54,6 +54,18 @@ pub async fn pair(upstream: &Upstream, redis: &Redis) -> (Gateway, Gateway) {
     tokio::join!(node(upstream, redis.address, PUBLIC), node(upstream, redis.address, PUBLIC))
 }
 
+/// A node that reaches `redis` directly, one that reaches it over a wire, and that wire.
+pub async fn wired_pair(
+    upstream: &Upstream,
+    redis: &Redis,
+    rest: &str,
+) -> (Gateway, Gateway, Wire) {
+    let wire = Wire::to(redis.address).await;
+    let (direct, wired) =
+        tokio::join!(node(upstream, redis.address, rest), node(upstream, wire.address, rest));
+    (direct, wired, wire)
+}
+
 /// The name of one of the purge log's keys.
 pub fn log_key(name: &str) -> String {
     format!("keygate:{{keygate}}:{name}")

@@ -29,9 +29,15 @@ pub fn withhold_variables(command: &mut Command, unwanted: impl Fn(&str) -> bool
 
 /// Adds `serve` to a command that runs keygate, and withholds the user's own overrides, which
 /// could point it at their Redis.
-pub fn serving(mut keygate: Command, config: &Path) -> Command {
+pub fn serve(mut keygate: Command) -> Command {
     withhold_variables(&mut keygate, |name| name.starts_with("KEYGATE_"));
-    keygate.args(["serve", "--config"]).arg(config);
+    keygate.arg("serve");
+    keygate
+}
+
+pub fn serving(keygate: Command, config: &Path) -> Command {
+    let mut keygate = serve(keygate);
+    keygate.arg("--config").arg(config);
     keygate
 }
 

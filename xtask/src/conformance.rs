@@ -77,10 +77,8 @@ pub fn run(keygate: &Path) -> Result<()> {
                 .env("npm_config_pidfile", "server.pid"),
         );
         server.says("Listening on http://127.0.0.1").await;
-        let mut serve = Command::new(keygate);
-        command::withhold_variables(&mut serve, |name| name.starts_with("KEYGATE_"));
-        let gateway =
-            Gateway::run(serve.args(["serve", "--upstream", &format!("http://{upstream}")])).await;
+        let mut serve = command::serve(Command::new(keygate));
+        let gateway = Gateway::run(serve.args(["--upstream", &format!("http://{upstream}")])).await;
         let base = format!("http://{}", gateway.address);
         command::output(
             node().arg("cli.mjs").env("npm_config_base", base).env("npm_package_config_id", ""),

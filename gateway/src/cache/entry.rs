@@ -177,7 +177,7 @@ impl Entry {
             + size_of::<Self>()
             + self.value.len()
             + size_of_val(&*self.headers)
-            + 8 * self.provenance.tag_count()
+            + 8 * self.provenance.tags().len()
     }
 }
 

@@ -1,4 +1,4 @@
-//! The two tiers. Nothing leaves them that has expired or that a purge may have touched.
+//! The two tiers. Nothing is served from them that has expired or that a purge may have touched.
 
 mod claim;
 mod entry;

@@ -49,10 +49,6 @@ impl Provenance {
     pub fn tags(&self) -> &[Tag] {
         &self.tags
     }
-
-    pub fn tag_count(&self) -> usize {
-        self.tags.len()
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

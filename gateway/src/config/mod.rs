@@ -26,9 +26,10 @@ use crate::route::Routes;
 use crate::telemetry::Metrics;
 use crate::upstream::{Limits, Upstream};
 use document::Document;
-pub use fault::{ConfigError, suggestion};
+pub use fault::ConfigError;
 use fault::{Fault, Key};
 pub use overrides::Override;
+pub use purges::require_route;
 
 pub struct Config {
     pub listen: Vec<SocketAddr>,

@@ -41,13 +41,21 @@ pub fn check_route_names(routes: &[Route], top: &Key) -> Result<(), Fault> {
     let names = routes.iter().map(|route| route.name.as_str());
     for (position, route) in routes.iter().enumerate() {
         for (index, rule) in route.purges.iter().enumerate() {
-            if let Target::Route(name) = &rule.target
-                && !names.clone().any(|known| known == name)
-            {
-                let message = format!("no route is named {name:?}{}", suggestion(name, names));
-                return Err(top.at(position).at("purge").at(index).at("route").fault(message));
+            if let Target::Route(name) = &rule.target {
+                let key = top.at(position).at("purge").at(index).at("route");
+                require_route(name, names.clone()).map_err(|message| key.fault(message))?;
             }
         }
     }
     Ok(())
+}
+
+pub fn require_route<'a>(
+    name: &str,
+    known: impl Iterator<Item = &'a str> + Clone,
+) -> Result<(), String> {
+    if known.clone().any(|known| known == name) {
+        return Ok(());
+    }
+    Err(format!("no route is named {name:?}{}", suggestion(name, known)))
 }

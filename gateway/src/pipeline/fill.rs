@@ -111,7 +111,7 @@ impl Filling {
         tags.extend(read.tags.as_ref().ok_or(Refusal::Tags)?.iter().chain(earlier_tags));
         tags.extend(read.request.subject_tag().filter(|_| terms.audience.is_one_user()));
         let provenance = Provenance::new(trip.stamp, read.request.tenant(), tags);
-        if provenance.tag_count() > MAX_TAGS {
+        if provenance.tags().len() > MAX_TAGS {
             return Err(Refusal::Tags);
         }
         let outage_ttl = read.request.gateway.coherence.outage_ttl(&provenance);
